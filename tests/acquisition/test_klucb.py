@@ -123,7 +123,7 @@ def test_misuse_is_named():
         ({"level": -1}, "level"),
         ({"scale": 0}, "scale"),
         ({"level": 1, "scale": 1}, "not both"),
-        ({"trials": 0}, "trials must be positive"),
+        ({"trials": 0}, "trials must be finite and positive"),
         ({"X_pending": line(3), "pending_trials": [1, 2]}, "one for each of 3"),
         ({"constraints": {1: (0, 1)}}, "ModelListGP"),
     ]:

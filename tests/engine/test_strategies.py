@@ -6,7 +6,7 @@ import torch
 
 from torchkb import Choice, Integer, Real, Study, bandits
 from torchkb.domains import Space, Table
-from torchkb.engine import Engine, Result, Settings, strategies
+from torchkb.engine import Engine, Result, strategies
 
 DOMAINS = {
     "box": Space({"x": Real(0, 10), "y": Real(1, 100, log=True)}),
@@ -69,15 +69,3 @@ def test_a_study_and_the_arena_choose_the_same_arms():
         study.tell(suggestion, successes)
         history.record(torch.tensor([[suggestion.index]]), arms.new_tensor([[successes]]))
     assert len({record.index for record in study.history}) > 6
-
-
-def test_results_that_lag_count_as_pending_and_reach_the_answer():
-    settings = Settings(lag=0.3, growth=100)
-    engine = Engine.new(DOMAINS["box"], strategies.named("klucb"), settings=settings)
-    engine = play(engine, 4).advance()
-    (tried,) = engine.propose(1, 40, [], 8)
-    late = engine.observe([Result(tried, 0, 40, 4, 4)]).advance()
-    assert (late.tracker.anchor.known, len(late.tracker.results)) == (8, 9)
-    assert late.propose(1, 40, [], 9) == engine.propose(1, 40, [(tried, 40)], 9)
-    assert late.predict([tried], 0.9).mean < engine.predict([tried], 0.9).mean - 0.05
-    assert late.observe([Result(tried, 0, 400, 5, 5)]).advance().tracker.anchor.known == 10

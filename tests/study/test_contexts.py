@@ -63,7 +63,7 @@ def test_the_average_agrees_with_draws_of_the_posterior(study):
     assert upper == pytest.approx(draws.quantile(0.975, 0), abs=0.025)
     belief = engine.model_in({}).belief()
     covariance = belief.joint(X)[1]
-    torch.testing.assert_close(belief.covariance_with(X)(X), covariance, atol=1e-5, rtol=0)
+    torch.testing.assert_close(belief.beside(X)(X)[2], covariance, atol=1e-5, rtol=0)
     correlation = covariance[0, 1] / covariance.diagonal().prod().sqrt()
     assert float(correlation) == pytest.approx(np.corrcoef(draws.T)[0, 1], abs=0.06)
 

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,9 +13,9 @@ from torch import Tensor
 
 from torchkb.models.belief import Belief, SparseBelief
 from torchkb.models.data import as_points
-from torchkb.models.features import rows_per_chunk
 from torchkb.models.stock import belief_source
-from torchkb.numerics.checks import as_real, require
+from torchkb.numerics.checks import as_real, positive, require
+from torchkb.numerics.memory import rows_per_chunk
 
 Scorer = Callable[[Tensor], Tensor]
 
@@ -35,12 +35,12 @@ class RateAcquisition(AcquisitionFunction):
     ) -> None:
         super().__init__(model)
         self.belief: Callable[[], Belief] = belief_source(model)
-        self.trials = _positive("trials", trials)
+        self.trials = positive("trials", trials)
         self.set_X_pending(X_pending)
         self.pending_trials = None
         if pending_trials is not None:
             count = 0 if self.X_pending is None else self.X_pending.shape[-2]
-            self.pending_trials = _positive("pending_trials", pending_trials, count)
+            self.pending_trials = _each_ones_trials(pending_trials, count)
 
     def set_X_pending(self, X_pending: Any = None) -> None:
         """Points beyond those that `pending_trials` covers count for `trials` each."""
@@ -93,24 +93,25 @@ class RateAcquisition(AcquisitionFunction):
         if self.X_pending is None or self.X_pending.shape[-2] == 0:
             return None
         points = as_points("X_pending", self.X_pending, belief.train_X)
-        trials = points.new_full(points.shape[-2:-1], float(self.trials), dtype=torch.float64)
+        trials = points.new_full(points.shape[-2:-1], self.trials, dtype=torch.float64)
         if self.pending_trials is not None:
             trials[: len(self.pending_trials)] = self.pending_trials[: len(trials)]
         return points, trials
 
 
 def _compiled(source: Callable[[], Belief], options: dict[str, Any]) -> Belief:
-    belief = copy(source())  # the model's own is shared
-    if isinstance(belief, SparseBelief):
-        belief.block = torch.compile(belief.block, **options)
+    if isinstance(belief := source(), SparseBelief):
+        return replace(belief, block=torch.compile(belief.block, **options))
     return belief
 
 
-def _positive(name: str, values: Any, count: int | None = None) -> Tensor:
-    """One positive number, or `count` of them if that is given."""
-    values = as_real(name, values).double().squeeze()
+def _each_ones_trials(values: Any, count: int) -> Tensor:
+    """`count` positive numbers, from that many or from one."""
+    values = as_real("pending_trials", values).double().squeeze()
     if values.dim() and values.shape != (count,):
-        wanted = "one number" + ("" if count is None else f", or one for each of {count} points")
-        raise ValueError(f"{name} must be {wanted}, but has shape {tuple(values.shape)}.")
-    require(name, values, (values > 0) & values.isfinite(), "be positive")
-    return values if count is None else values.expand(count)
+        raise ValueError(
+            f"pending_trials must be one number, or one for each of {count} points, but has shape "
+            f"{tuple(values.shape)}."
+        )
+    require("pending_trials", values, (values > 0) & values.isfinite(), "be positive")
+    return values.expand(count)

@@ -10,11 +10,13 @@ from torch import Tensor
 from torchkb.acquisition.base import Scorer
 from torchkb.acquisition.choices import Choices, best_choice
 from torchkb.acquisition.climb import climb
-from torchkb.acquisition.region import EmptyRegion, Objective, Predicate, sobol
+from torchkb.acquisition.region import EmptyRegion, Objective, Predicate, Shortlist, sobol
+from torchkb.models.data import merge
 
 _RAW_SAMPLES = 64  # from all over the box, for each step of the climb
 _RECENT = 64  # points tried last
 _STARTS = 5, 3  # from each of those
+_BROADEST = 16  # times as many starts, for a shortlist
 _NEARBY = 256
 _NUDGE = 0.04
 _MOST_SAMPLES = 2**15  # in the search for a legal point
@@ -60,25 +62,16 @@ class Box:
     def best(
         self, objective: Objective, tried: Tensor, seed: int, steps: int
     ) -> tuple[Tensor, Tensor]:
-        starts = self._starts(objective, tried, seed, steps)
-        project = self._project if self.convex else None
-        end, value = climb(self._relaxed(objective.score), self.bounds, starts, steps, project)
-        if not (self.lattice or self.convex or self.predicates):
-            return end, value
+        return self._legal_best(objective, *self._climb(objective, tried, seed, steps), seed, steps)
 
-        def best_of(*parts: Tensor) -> tuple[Tensor, Tensor]:
-            choices = torch.cat(parts)
-            index, value = best_choice(objective.score, choices, objective.chunk_size)
-            return choices[index], value
-
-        # Integers have climbed as reals, and choices stayed. Round, and try each single change.
-        near = end.new_tensor(self.lattice.neighbours(end.cpu().numpy())) if self.lattice else end
-        end, value = best_of(self._legal(near), starts.squeeze(-2))
-        # A predicate's edge has no slope to follow, so random steps feel their way along it.
-        random = np.random.default_rng(seed)
-        for _ in range(steps // 2 if self.predicates else 0):
-            end, value = best_of(end, self._around(end[0], 2, random))
-        return end, value
+    def shortlist(
+        self, objective: Objective, tried: Tensor, seed: int, steps: int, count: int
+    ) -> Shortlist:
+        if objective.pending is not None:
+            tried = torch.cat([tried, objective.pending.to(tried)])
+        starts, ends, values = self._climb(objective, tried, seed, steps, min(count, _BROADEST))
+        best = self._legal_best(objective, starts, ends, values, seed, steps)[0]
+        return Shortlist(merge(torch.cat([best, self._legal(ends), starts]))[0])
 
     def nearest(self, targets: Tensor, taken: Tensor, seed: int) -> Tensor:
         lower, upper = self.bounds
@@ -99,25 +92,62 @@ class Box:
         everywhere = self._sobol(count, int(random.integers(2**31)))
         return _some(torch.cat([everywhere, nearby, self._legal(tried[-count:])]))
 
+    def _climb(
+        self, objective: Objective, tried: Tensor, seed: int, steps: int, breadth: int = 1
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Legal starts and the ends of their climbs, both `b x d`, and the ends' scores."""
+        starts = self._starts(objective, tried, seed, steps, breadth)
+        project = self._project if self.convex else None
+        ends, values = climb(self._relaxed(objective.score), self.bounds, starts, steps, project)
+        return starts.squeeze(-2), ends.squeeze(-2), values
+
+    def _legal_best(
+        self,
+        objective: Objective,
+        starts: Tensor,
+        ends: Tensor,
+        values: Tensor,
+        seed: int,
+        steps: int,
+    ) -> tuple[Tensor, Tensor]:
+        value, index = values.max(0)
+        end = ends[index.unsqueeze(0)]
+        if not (self.lattice or self.convex or self.predicates):
+            return end, value
+
+        def best_of(*parts: Tensor) -> tuple[Tensor, Tensor]:
+            choices = torch.cat(parts)
+            index, value = best_choice(objective.score, choices, objective.chunk_size)
+            return choices[index], value
+
+        # Integers have climbed as reals, and choices stayed. Round, and try each single change.
+        near = end.new_tensor(self.lattice.neighbours(end.cpu().numpy())) if self.lattice else end
+        end, value = best_of(self._legal(near), starts)
+        # A predicate's edge has no slope to follow, so random steps feel their way along it.
+        random = np.random.default_rng(seed)
+        for _ in range(max(1, steps // 2) if self.predicates else 0):
+            end, value = best_of(end, self._around(end[0], 2, random))
+        return end, value
+
     @torch.no_grad()
-    def _starts(self, objective: Objective, tried: Tensor, seed: int, steps: int) -> Tensor:
+    def _starts(
+        self, objective: Objective, tried: Tensor, seed: int, steps: int, breadth: int
+    ) -> Tensor:
         """`b x 1 x d`: the best few raw samples, and the best few of the points tried last.
 
         A peak among the data is too narrow for a blind sample to find in many dimensions, while
         starts at the data alone would all climb the same peak.
         """
-        recent = tried[-_RECENT:].detach().to(self.bounds)
-        if self.predicates and len(
-            recent
-        ):  # They may bar a point that was tried, but not its peak.
+        recent = tried[-_RECENT * breadth :].detach().to(self.bounds)
+        if self.predicates and len(recent):  # They may bar a tried point, but not its peak.
             nudges = (sobol(len(recent), recent, seed) - 0.5) * _NUDGE * self.bounds.diff(dim=0)
             recent = torch.cat([recent, recent + nudges])
         recent = self._legal(recent)
-        pools = self._sobol(steps * _RAW_SAMPLES, seed), recent
+        pools = self._sobol(max(steps, breadth) * _RAW_SAMPLES, seed), recent
         points, sizes = _some(torch.cat(pools)).unsqueeze(-2), [len(pool) for pool in pools]
         scores = torch.cat([objective.score(X) for X in points.split(objective.chunk_size)])
         parts = zip(points.split(sizes), scores.split(sizes), _STARTS, strict=True)
-        return torch.cat([X[values.topk(min(k, len(X))).indices] for X, values, k in parts])
+        return torch.cat([X[value.topk(min(k * breadth, len(X))).indices] for X, value, k in parts])
 
     def _relaxed(self, score: Scorer) -> Scorer:
         """The score that is climbed: it has no slope in choices, and is −∞ where not allowed."""

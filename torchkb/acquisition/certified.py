@@ -35,6 +35,8 @@ class CertifiedUCB(AcquisitionFunction):
             )
         super().__init__(model=None)  # type: ignore[arg-type]
         self.bounds, self.maximize = bounds, maximize
+        # BoTorch and `select` find an acquisition function's device by its buffers.
+        self.register_buffer("_like", bounds._rows[:0], persistent=False)  # noqa: SLF001
         self.X_pending = None  # type: ignore[assignment]
 
     @t_batch_mode_transform(expected_q=1)  # type: ignore[arg-type]

@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 
 from torchkb.acquisition.base import Scorer
-from torchkb.acquisition.region import EmptyRegion, Objective, Predicate
+from torchkb.acquisition.region import EmptyRegion, Objective, Predicate, Shortlist
 from torchkb.models.data import is_among, merge, row_keys, take_rows
 
 _PROBES = 1024
 _BLOCK = 2**23  # numbers that a lazy set holds at once
 _PRUNE_FROM = 2**14  # choices; for fewer, making a ceiling costs more than it saves
+_LISTED, _LONGEST_LIST = 256, 1024  # on a shortlist: for each pick, and in all
+_NAN = "The acquisition function is NaN at one of the choices."
 
 
 @dataclass(frozen=True)
@@ -42,13 +44,23 @@ class Choices:
     def best(
         self, objective: Objective, tried: Tensor, seed: int, steps: int
     ) -> tuple[Tensor, Tensor]:
-        points, score, step = self.points, objective.score, objective.chunk_size
-        many = points.dim() == 2 and len(points) >= _PRUNE_FROM
-        if many and (ceiling := objective.ceiling()):
-            left = survivors(score, ceiling, points, step)
-            points = points if left is None else points[left]
-        index, value = best_choice(score, points, step)
+        points = self._contenders(objective, 1)
+        index, value = best_choice(objective.score, points, objective.chunk_size)
         return take_rows(points, index), value
+
+    @torch.no_grad()
+    def shortlist(
+        self, objective: Objective, tried: Tensor, seed: int, steps: int, count: int
+    ) -> Shortlist:
+        size = min(_LONGEST_LIST, _LISTED * count)
+        if len(self.points) <= size:
+            return Shortlist(self.points, -torch.inf)
+        points = self._contenders(objective, size)
+        scores = _scores(objective.score, points, objective.chunk_size)
+        if scores.isnan().any():
+            raise ValueError(_NAN)
+        order = scores.argsort(descending=True, stable=True)[:size]
+        return Shortlist(points[order], scores[order].min())
 
     def nearest(self, targets: Tensor, taken: Tensor, seed: int) -> Tensor:
         points, picks = self.points, []
@@ -67,6 +79,14 @@ class Choices:
         self, leader: Tensor, tried: Tensor, count: int, random: np.random.Generator
     ) -> Tensor:
         return self.points
+
+    def _contenders(self, objective: Objective, count: int) -> Tensor:
+        """Points among which are the `count` highest."""
+        points = self.points
+        if points.dim() == 2 and len(points) >= _PRUNE_FROM and (ceiling := objective.ceiling()):
+            left = survivors(objective.score, ceiling, points, objective.chunk_size, count)
+            return points if left is None else points[left]
+        return points
 
 
 @dataclass(frozen=True)
@@ -103,6 +123,14 @@ class LazyChoices:
         points, scores = (torch.stack(column) for column in zip(*winners, strict=True))
         return points[scores.argmax()], scores.max()
 
+    def shortlist(
+        self, objective: Objective, tried: Tensor, seed: int, steps: int, count: int
+    ) -> Shortlist:
+        search = objective, tried, seed, steps, count
+        pool = torch.cat([Choices(block).shortlist(*search).points for block in self.blocks()])
+        points, floor, _ = Choices(pool).shortlist(*search)
+        return Shortlist(points, floor if len(points) < len(pool) else torch.inf)
+
     def nearest(self, targets: Tensor, taken: Tensor, seed: int) -> Tensor:
         return Choices(self._sample(np.random.default_rng(seed))).nearest(targets, taken, seed)
 
@@ -137,18 +165,24 @@ def best_choice(score: Scorer, choices: Tensor, step: int) -> tuple[Tensor, Tens
     best, chunk = torch.stack([winner.values for winner in winners]).max(0)
     within = torch.stack([winner.indices for winner in winners], -1)
     if best.isnan().any():
-        raise ValueError("The acquisition function is NaN at one of the choices.")
+        raise ValueError(_NAN)
     return chunk.unsqueeze(-1) * step + within.gather(-1, chunk.unsqueeze(-1)), best
 
 
-def survivors(score: Scorer, ceiling: Scorer, choices: Tensor, step: int) -> Tensor | None:
-    """The rows of `n x d` choices that may be the best, or None if too few can be ruled out."""
+def survivors(
+    score: Scorer, ceiling: Scorer, choices: Tensor, step: int, count: int = 1
+) -> Tensor | None:
+    """The rows of `n x d` choices that may be among the best `count`, or None if most may."""
     sample = choices[:: max(1, len(choices) // _PROBES)].unsqueeze(-2)
     if (ceiling(sample) >= score(sample).max()).double().mean() > 0.5:
         return None
-    ceilings = torch.cat([ceiling(chunk) for chunk in choices.unsqueeze(-2).split(step)])
-    reached = best_choice(score, choices[ceilings.topk(_PROBES).indices], step)[1]
-    return (~(ceilings < reached)).nonzero().squeeze(-1)
+    ceilings = _scores(ceiling, choices, step)
+    probed = _scores(score, choices[ceilings.topk(_PROBES + count).indices], step)
+    return (~(ceilings < probed.topk(count).values[-1])).nonzero().squeeze(-1)
+
+
+def _scores(score: Scorer, choices: Tensor, step: int) -> Tensor:
+    return torch.cat([score(chunk) for chunk in choices.unsqueeze(-2).split(step)])
 
 
 @torch.no_grad()

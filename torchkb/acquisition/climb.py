@@ -20,17 +20,15 @@ def climb(
     steps: int,
     project: Callable[[Tensor], Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The best end (`q x d`) and its score, of climbs from `b x q x d` starts.
+    """The ends (`b x q x d`) and their scores (`b`), of climbs from `b x q x d` starts.
 
     It is conjugate gradient ascent (Polak and Ribière 1969) whose line search tries every stride
     at once, so a step is two calls of `score` and never waits on the device. Strides are shares
     of the box, so one length suits every input. `project` moves points into a convex part of it.
     """
     lower, upper = bounds
-    strides, members = (
-        X.new_tensor(_STRIDES).view(-1, 1, 1, 1),
-        torch.arange(len(X), device=X.device),
-    )
+    span, strides = upper - lower, X.new_tensor(_STRIDES).view(-1, 1, 1, 1)
+    members = torch.arange(len(X), device=X.device)
     reach = X.new_full((len(X), 1, 1), _LONGEST)
     direction = last_slope = torch.zeros_like(X)
 
@@ -44,21 +42,20 @@ def climb(
     def dot(a: Tensor, b: Tensor) -> Tensor:
         return (a * b).sum((-2, -1), keepdim=True)
 
-    for _ in range(steps):
+    for step in range(steps):
         with torch.enable_grad():
             X = X.detach().requires_grad_()
             (slope,) = torch.autograd.grad(score(X).sum(), X)
         with torch.no_grad():
-            slope = inward(slope * (upper - lower)).nan_to_num(0, 0, 0)
-            memory = (dot(slope, slope - last_slope) / dot(last_slope, last_slope)).nan_to_num(0, 0)
-            direction, last_slope = inward(slope + memory.clamp(min=0) * direction), slope
+            slope = inward(slope * span).nan_to_num(0, 0, 0)
+            if step:
+                memory = dot(slope, slope - last_slope) / dot(last_slope, last_slope)
+                direction = inward(slope + memory.nan_to_num(0, 0).clamp(min=0) * direction)
+            direction, last_slope = direction if step else slope, slope
             unit = (direction * dot(direction, direction).rsqrt()).nan_to_num(0, 0, 0)
-            tries = (X + strides * (reach * unit * (upper - lower))).clamp(lower, upper)
+            tries = X.addcmul(strides, reach * unit * span).clamp(lower, upper)
             tries = tries if project is None else project(tries)
             values, taken = score(tries.flatten(0, 1)).view(len(strides), -1).max(0)
-            X = tries[taken, members]
-            reach = (reach * (_GROWTH * strides[taken, 0]).clamp(min=_SHRINKAGE)).clamp(
-                max=_LONGEST
-            )
-    best = values.argmax()
-    return X[best], values[best]
+            X, growth = tries[taken, members], (_GROWTH * strides[taken, 0]).clamp(min=_SHRINKAGE)
+            reach = (reach * growth).clamp(max=_LONGEST)
+    return X, values

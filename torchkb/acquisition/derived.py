@@ -11,8 +11,8 @@ from torch import Tensor
 
 from torchkb.acquisition.base import Scorer
 from torchkb.acquisition.lookahead import MAX_POINTS
-from torchkb.acquisition.region import EmptyRegion, Objective, Predicate, Region
-from torchkb.models.data import is_among, merge, row_keys
+from torchkb.acquisition.region import EmptyRegion, Objective, Predicate, Region, Shortlist
+from torchkb.models.data import is_among, merge, row_keys, same_rows
 
 T = TypeVar("T")
 
@@ -36,14 +36,14 @@ class Held:
     def best(
         self, objective: Objective, tried: Tensor, seed: int, steps: int
     ) -> tuple[Tensor, Tensor]:
-        def ceiling() -> Scorer | None:
-            bound = objective.ceiling()
-            return None if bound is None else self._seeing_all(bound)
-
-        inner = copy(objective)
-        inner.score, inner.ceiling = self._seeing_all(objective.score), ceiling
-        point, score = self.region.best(inner, self._free(tried), seed, steps)
+        point, score = self.region.best(self._inner(objective), self._free(tried), seed, steps)
         return self._whole(point), score
+
+    def shortlist(
+        self, objective: Objective, tried: Tensor, seed: int, steps: int, count: int
+    ) -> Shortlist:
+        found = self.region.shortlist(self._inner(objective), self._free(tried), seed, steps, count)
+        return found._replace(points=self._whole(found.points))
 
     def nearest(self, targets: Tensor, taken: Tensor, seed: int) -> Tensor:
         return self._whole(self.region.nearest(self._free(targets), self._free(taken), seed))
@@ -55,6 +55,16 @@ class Held:
         self, leader: Tensor, tried: Tensor, count: int, random: np.random.Generator
     ) -> Tensor:
         return self._whole(self.region.cover(self._free(leader), self._free(tried), count, random))
+
+    def _inner(self, objective: Objective) -> Objective:
+        def ceiling() -> Scorer | None:
+            bound = objective.ceiling()
+            return None if bound is None else self._seeing_all(bound)
+
+        inner = copy(objective)
+        inner.score, inner.ceiling = self._seeing_all(objective.score), ceiling
+        inner.pending = None if objective.pending is None else self._free(objective.pending)
+        return inner
 
     def _free(self, X: Tensor) -> Tensor:
         return X[..., : -len(self.columns)]
@@ -82,8 +92,17 @@ class Distinct:
     def best(
         self, objective: Objective, tried: Tensor, seed: int, steps: int
     ) -> tuple[Tensor, Tensor]:
-        pending = self.taken[:0] if objective.pending is None else objective.pending
-        return self._without(pending, lambda rest: rest.best(objective, tried, seed, steps))
+        return self._without(
+            objective.pending, lambda rest: rest.best(objective, tried, seed, steps)
+        )
+
+    def shortlist(
+        self, objective: Objective, tried: Tensor, seed: int, steps: int, count: int
+    ) -> Shortlist:
+        search = objective, tried, seed, steps, count
+        points, floor, _ = self._without(objective.pending, lambda rest: rest.shortlist(*search))
+        first = merge(_rounded(points))[0]
+        return Shortlist(points[same_rows(first, _rounded(points)).byte().argmax(-1)], floor, False)
 
     def nearest(self, targets: Tensor, taken: Tensor, seed: int) -> Tensor:
         picks = targets[:0]
@@ -100,9 +119,10 @@ class Distinct:
     ) -> Tensor:
         return self.region.cover(leader, tried, count, random)
 
-    def _without(self, more: Tensor, search: Callable[..., T]) -> T:
+    def _without(self, more: Tensor | None, search: Callable[..., T]) -> T:
+        barred = self.taken if more is None else torch.cat([self.taken, more])
         try:
-            return search(self.region.where(none_of(torch.cat([self.taken, more]))))
+            return search(self.region.where(none_of(barred)))
         except EmptyRegion:
             self.region.spread(1, 0)  # If it was empty anyway, that is the cause to name.
         try:
@@ -114,9 +134,9 @@ class Distinct:
 
 def none_of(points: Tensor) -> Predicate:
     """True of what is not among `n x d` points."""
+    known = row_keys(_rounded(points)).sort().values
+    return lambda X: ~is_among(row_keys(_rounded(X)), known)
 
-    def keys(X: Tensor) -> Tensor:
-        return row_keys((X * _RESOLUTION).round())
 
-    known = keys(points).sort().values
-    return lambda X: ~is_among(keys(X), known)
+def _rounded(X: Tensor) -> Tensor:
+    return (X * _RESOLUTION).round()

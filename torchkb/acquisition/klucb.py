@@ -8,19 +8,20 @@ from botorch.exceptions import UnsupportedError
 from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
 
-from torchkb.acquisition.base import RateAcquisition, Scorer
+from torchkb.acquisition.base import Scorer
 from torchkb.acquisition.feasibility import OutputBounds, log_feasibility, objective_model
+from torchkb.acquisition.forecasting import Forecasting, Rule
 from torchkb.acquisition.level import Level
-from torchkb.acquisition.lookahead import Lookahead
+from torchkb.acquisition.lookahead import Forecast, Lookahead
 from torchkb.models.belief import Belief, SparseBelief
+from torchkb.models.screen import RANK, loose_marginals
 from torchkb.numerics.checks import positive
 from torchkb.numerics.kl import kl_upper_from_logs
 
-_RANK = 32  # of the variance bound behind the ceiling
 _MARGIN = 1e-3  # in log odds, for quadrature and rounding
 
 
-class qKLUCB(RateAcquisition):
+class qKLUCB(Forecasting):
     """The mean KL-UCB index of a batch: `b x q x d` points to `b` probabilities.
 
     Each point's index (see `KLUCB`) counts the information that the pending points, and those
@@ -40,6 +41,8 @@ class qKLUCB(RateAcquisition):
             `ModelListGP` with the classifier first, and each index is multiplied by the
             probability that those outputs lie within their bounds.
     """
+
+    guarded = True
 
     def __init__(
         self,
@@ -63,16 +66,13 @@ class qKLUCB(RateAcquisition):
         self.model, self.constraints, self.maximize = model, constraints, maximize
         self.level, self.schedule = level, Level() if scale is None else Level(scale)
 
-    def scorer(self) -> Scorer:
-        belief, trials = self.belief().guarded(), float(self.trials)
-        lookahead, done = Lookahead(belief, trials, self._pending(belief)), self._total(belief)
+    def rule(self, lookahead: Lookahead) -> Rule:
+        done = self._total(lookahead.belief)
 
-        def score(X: Tensor) -> Tensor:
-            forecast = lookahead(X)
-            total = done + trials * torch.arange(X.shape[-2], dtype=torch.float64, device=X.device)
+        def score(X: Tensor, forecast: Forecast) -> Tensor:
             log_effective = -forecast.v.log() - forecast.log_information
             logit = forecast.logit if self.maximize else -forecast.logit
-            upper = self._index(logit, log_effective, total)
+            upper = self._index(logit, log_effective, done + forecast.before)
             if self.constraints:
                 feasible = log_feasibility(self.model, self.constraints, X)
                 return (logsigmoid(upper) + feasible).logsumexp(-1) - math.log(X.shape[-2])
@@ -89,9 +89,9 @@ class qKLUCB(RateAcquisition):
         ½, and v E[I] grows by Stein's lemma. E[I] falls with |m|. Pending trials only add to n.
         """
         belief = self.belief().guarded()
-        if self.constraints or not isinstance(belief, SparseBelief) or belief.width < 4 * _RANK:
+        if self.constraints or not isinstance(belief, SparseBelief) or belief.width < 4 * RANK:
             return None
-        loose, sign = belief.loose_marginals(_RANK), 1 if self.maximize else -1
+        loose = loose_marginals(belief, 1 if self.maximize else -1)
         options: dict[str, Any] = {"dtype": torch.float64, "device": belief.Z.device}
         means, variances = (
             torch.linspace(-12, 12, 193, **options),
@@ -107,7 +107,7 @@ class qKLUCB(RateAcquisition):
 
         def ceiling(X: Tensor) -> Tensor:
             m, v = (moment.squeeze(-1).contiguous() for moment in loose(X))
-            return cells[torch.bucketize(sign * m, means), torch.bucketize(v, variances)]
+            return cells[torch.bucketize(m, means), torch.bucketize(v, variances)]
 
         return ceiling
 

@@ -6,15 +6,15 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
-from torchkb.acquisition.base import RateAcquisition, Scorer
-from torchkb.acquisition.lookahead import Lookahead
+from torchkb.acquisition.forecasting import Forecasting, Rule
+from torchkb.acquisition.lookahead import Forecast, Lookahead
 from torchkb.numerics.links import Link
 from torchkb.numerics.quadrature import gaussian_rule
 
 _TIE_BREAK = 1e-3
 
 
-class KnowledgeGradient(RateAcquisition):
+class KnowledgeGradient(Forecasting):
     """How much one trial is expected to raise the best mean rate: `b x q x d` points to `b` gains.
 
     For people who care only for the final answer (Frazier, Powell and Dayanik 2009). The answer is
@@ -38,14 +38,12 @@ class KnowledgeGradient(RateAcquisition):
         super().__init__(model, X_pending)
         self.X_reference, self.maximize = self._reference(X_reference), maximize
 
-    def scorer(self) -> Scorer:
-        belief, sign = self.belief(), 1 if self.maximize else -1
-        lookahead = Lookahead(belief, 1, self._pending(belief), self.X_reference)
+    def rule(self, lookahead: Lookahead) -> Rule:
+        belief, sign = lookahead.belief, 1 if self.maximize else -1
         link, reference_m = belief.link, sign * lookahead.reference_m.unsqueeze(-2)
         reference_rate = link.mean(reference_m, lookahead.reference_v.unsqueeze(-2))
 
-        def score(X: Tensor) -> Tensor:
-            forecast = lookahead(X)
+        def score(X: Tensor, forecast: Forecast) -> Tensor:
             m, v, rate = (
                 t.unsqueeze(-1) for t in (sign * forecast.m, forecast.v, sign * forecast.logit)
             )

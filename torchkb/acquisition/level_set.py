@@ -7,14 +7,14 @@ import torch
 from numpy.polynomial.legendre import leggauss
 from torch import Tensor
 
-from torchkb.acquisition.base import RateAcquisition, Scorer
-from torchkb.acquisition.lookahead import Lookahead
+from torchkb.acquisition.forecasting import Forecasting, Rule
+from torchkb.acquisition.lookahead import Forecast, Lookahead
 from torchkb.numerics.checks import probability
 
 _NODES = 5
 
 
-class LevelSet(RateAcquisition):
+class LevelSet(Forecasting):
     """The expected fall in doubt about which side of `target` each reference point lies on.
 
     It maps `b x q x d` points to `b` values. Doubt is the mean over `X_reference` of π (1 − π),
@@ -44,17 +44,15 @@ class LevelSet(RateAcquisition):
         self.target = probability("target", target, closed=False)
         self.X_reference = self._reference(X_reference)
 
-    def scorer(self) -> Scorer:
-        belief, trials = self.belief(), float(self.trials)
-        lookahead = Lookahead(belief, trials, self._pending(belief), self.X_reference)
+    def rule(self, lookahead: Lookahead) -> Rule:
+        belief, trials = lookahead.belief, self.trials
         m, v = lookahead.reference_m.unsqueeze(-2), lookahead.reference_v.unsqueeze(-2)
         squared_z = ((m - belief.link.inverse(m.new_tensor(self.target))).square() / v).unsqueeze(
             -1
         )
         nodes, weights = (m.new_tensor(values) for values in leggauss(_NODES))
 
-        def score(X: Tensor) -> Tensor:
-            forecast = lookahead(X)
+        def score(X: Tensor, forecast: Forecast) -> Tensor:
             cross, left = forecast.reference_covariance, forecast.reference_variance
             assert cross is not None
             assert left is not None

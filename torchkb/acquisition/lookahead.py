@@ -11,10 +11,15 @@ import torch
 from torch import Tensor
 
 from torchkb.models.belief import Belief
-from torchkb.numerics.linalg import identity_like, over_lower
+from torchkb.models.covariance import JITTER
+from torchkb.models.data import merge, take_rows
+from torchkb.models.inducing import sample_rows
+from torchkb.numerics.linalg import gain, identity_like, over_lower, weighted_gram
 
 MAX_POINTS = 4096
-_FLOOR = 1e-12  # below any true variance; differences may round under it
+FLOOR = 1e-12  # below any true variance; differences may round under it
+_FEW = 16  # pending points, which are not worth merging
+_EXACT = 512  # distinct pending points; more are read through this many of them
 
 
 class Forecast(NamedTuple):
@@ -24,6 +29,7 @@ class Forecast(NamedTuple):
     v: Tensor
     logit: Tensor  # of the mean rate
     log_information: Tensor
+    before: Tensor  # the trials of those before it, `q`
     reference_covariance: Tensor | None = None  # `b x q x r`
     reference_variance: Tensor | None = None  # `b x q x r`
 
@@ -38,57 +44,79 @@ class Lookahead:
         pending: tuple[Tensor, Tensor] | None,
         reference: Tensor | None = None,
     ) -> None:
-        self.belief, self.trials, self.pending, self.reference = belief, trials, pending, reference
+        self.belief, self.trials, self.reference = belief, trials, reference
+        self._gain: Tensor | None = None
+        beside = [] if reference is None else [reference]
         if pending is not None:
-            _check_count("pending points", pending[0])
-            m, covariance = belief.joint(pending[0])
-            log_information = belief.link.moments(m, covariance.diagonal(0, -2, -1))[1]
-            self._with_pending = belief.covariance_with(pending[0])
-            self._gain = _gain(covariance, pending[1] * log_information.exp())
+            points, self._gain = _factorised(belief, *pending)
+            beside.insert(0, points)
+        batch = torch.broadcast_shapes(*(part.shape[:-2] for part in beside))
+        parts = [part.double().expand(*batch, -1, -1) for part in beside]
+        self._read = belief.beside(torch.cat(parts, -2)) if parts else None
         if reference is not None:
             self.reference_m, self.reference_v = belief.marginals(reference)
-            self._with_reference = belief.covariance_with(reference)
             self._reference_left = self.reference_v
-            if pending is not None:
-                self._reference_factor = self._with_pending(reference) @ self._gain
+            if self._gain is not None:
+                self._reference_factor = belief.beside(points)(reference)[2] @ self._gain
                 self._reference_left = self.reference_v - self._reference_factor.square().sum(-1)
 
     def __call__(self, X: Tensor) -> Forecast:
         _check_count("points in a batch", X)
+        forecast, covariance = self.apart(X)
         if X.shape[-2] == 1:
-            m, v = self.belief.marginals(X)
-            covariance = v.unsqueeze(-1)
-        else:
+            return forecast
+        G = gain(covariance, self.trials * forecast.log_information.exp())
+        earlier = (covariance @ G).tril(-1)  # row j: what each point before j explains of it
+        v, (cross, left) = forecast.v - earlier.square().sum(-1), forecast[-2:]
+        if cross is not None and left is not None:
+            explained = G.mT @ cross
+            cross = cross - earlier @ explained
+            left = (left - (explained.square().cumsum(-2) - explained.square())).clamp(min=FLOOR)
+        before = self.trials * torch.arange(X.shape[-2], dtype=v.dtype, device=v.device)
+        m, _, logit, log_information = forecast[:4]
+        return Forecast(m, v.clamp(min=FLOOR), logit, log_information, before, cross, left)
+
+    def apart(self, X: Tensor) -> tuple[Forecast, Tensor]:
+        """The forecast given the pending points alone, and its covariance `b x q x q`."""
+        read = None if self._read is None else self._read(X)
+        if X.shape[-2] > 1:
             m, covariance = self.belief.joint(X)
+        else:
+            m, v = self.belief.marginals(X) if read is None else read[:2]
+            covariance = v.unsqueeze(-1)
         logit, log_information = self.belief.link.moments(m, covariance.diagonal(0, -2, -1))
         cross = left = None
-        if self.reference is not None:
-            cross, left = self._with_reference(X), self._reference_left.unsqueeze(-2)
-
-        if self.pending is not None:
-            factor = self._with_pending(X) @ self._gain
+        if read is not None and self.reference is not None:
+            cross = read[2][..., -self.reference.shape[-2] :]
+            left = self._reference_left.unsqueeze(-2).clamp(min=FLOOR)
+        if read is not None and self._gain is not None:
+            factor = read[2][..., : self._gain.shape[-2]] @ self._gain
             covariance = covariance - factor @ factor.mT
-            if cross is not None:
-                cross = cross - factor @ self._reference_factor.mT
-        v = covariance.diagonal(0, -2, -1)
-        if X.shape[-2] > 1:
-            gain = _gain(covariance, self.trials * log_information.exp())
-            earlier = (covariance @ gain).tril(-1)  # row j: what each point before j explains of it
-            v = v - earlier.square().sum(-1)
-            if cross is not None and left is not None:
-                explained = gain.mT @ cross
-                cross = cross - earlier @ explained
-                left = left - (explained.square().cumsum(-2) - explained.square())
-        left = None if left is None else left.clamp(min=_FLOOR)
-        return Forecast(m, v.clamp(min=_FLOOR), logit, log_information, cross, left)
+            cross = None if cross is None else cross - factor @ self._reference_factor.mT
+        v = covariance.diagonal(0, -2, -1).clamp(min=FLOOR)
+        return Forecast(m, v, logit, log_information, v.new_zeros(1), cross, left), covariance
 
 
-def _gain(covariance: Tensor, precision: Tensor) -> Tensor:
-    """The upper triangular G with G Gᵀ = (covariance + diag(1 / precision))⁻¹."""
-    root = (precision + 1e-300).sqrt()
-    scaled = root.unsqueeze(-1) * covariance * root.unsqueeze(-2)
-    lower = torch.linalg.cholesky_ex(scaled + identity_like(scaled)).L
-    return over_lower(torch.diag_embed(root), lower)
+def _factorised(belief: Belief, points: Tensor, trials: Tensor) -> tuple[Tensor, Tensor]:
+    """Points P and a matrix G, such that the pending trials remove |Cov(x, P) G|² of a variance."""
+    _check_count("pending points", points)
+    if points.shape[-2] > _FEW:
+        points, trials = merge(points, trials.expand(points.shape[:-1]))
+    if points.shape[-2] <= _EXACT:
+        m, covariance = belief.joint(points)
+        log_information = belief.link.moments(m, covariance.diagonal(0, -2, -1))[1]
+        return points, gain(covariance, trials * log_information.exp())
+
+    # What the chosen points leave unexplained of another counts as its noise (FITC).
+    chosen = take_rows(points, sample_rows(points, trials, _EXACT))
+    covariance, (m, v, cross) = belief.joint(chosen)[1], belief.beside(chosen)(points)
+    identity = identity_like(covariance)
+    root = torch.linalg.cholesky_ex(covariance + JITTER * identity).L
+    A, precision = over_lower(cross, root), trials * belief.link.moments(m, v)[1].exp()
+    information = weighted_gram(A, precision / (1 + precision * (v - A.square().sum(-1)).relu()))
+    values, vectors = torch.linalg.eigh(information)
+    removed = vectors * (values.relu() / (1 + values)).sqrt().unsqueeze(-2)
+    return chosen, torch.linalg.solve_triangular(root.mT, removed, upper=True)
 
 
 def _check_count(what: str, X: Tensor) -> None:

@@ -1,7 +1,7 @@
-"""What a search may choose among, and the one search for an acquisition function's maximum."""
+"""What a search may choose among, and what it maximises."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -35,6 +35,14 @@ class Objective:
             self.chunk_size = acq.chunk_size(1)
 
 
+class Shortlist(NamedTuple):
+    """`n x d` points to fill a batch from. No other scores above `floor`."""
+
+    points: Tensor
+    floor: Tensor | float = torch.inf
+    repeat: bool = True  # whether one may be picked twice
+
+
 class Region(Protocol):
     """A set of legal points. Everything that it returns lies in it, or it raises `EmptyRegion`."""
 
@@ -52,6 +60,11 @@ class Region(Protocol):
         A local search starts from the last of `tried` (`n x d`) too, and climbs for `steps`.
         """
 
+    def shortlist(
+        self, objective: Objective, tried: Tensor, seed: int, steps: int, count: int
+    ) -> Shortlist:
+        """The highest point, and enough other high ones to pick `count` from."""
+
     def nearest(self, targets: Tensor, taken: Tensor, seed: int) -> Tensor:
         """The points nearest to `q x d` targets in the unit cube.
 
@@ -66,39 +79,6 @@ class Region(Protocol):
         Otherwise `count` from all over it, some at every distance from `leader` (`d`), and the
         last `count` of `tried`.
         """
-
-
-def maximize(
-    acq: AcquisitionFunction, region: Region, q: int, tried: Tensor, seed: int, steps: int = 2
-) -> tuple[Tensor, Tensor]:
-    """`q x d` points of `region`, each the best given those before it, and their `q` values.
-
-    Few `steps` suit a loop, whose next search goes on from where this one ended.
-    """
-    return in_turn(acq, q, lambda objective, i: region.best(objective, tried, seed + i, steps))
-
-
-def in_turn(
-    acq: AcquisitionFunction, q: int, best: Callable[[Objective, int], tuple[Tensor, Tensor]]
-) -> tuple[Tensor, Tensor]:
-    """Ask `best` for q points and their scores, each with those before it pending."""
-    given: Any = getattr(acq, "X_pending", None)
-    points: list[Tensor] = []
-    values = []
-    try:
-        for place in range(q):
-            if points:
-                new = torch.cat(points, -2)
-                old = new[..., :0, :] if given is None else given.to(new)
-                acq.set_X_pending(torch.cat([old.expand(*new.shape[:-2], -1, -1), new], -2))
-            objective = Objective(acq)
-            point, score = best(objective, place)
-            points.append(point)
-            values.append(objective.value(score))
-    finally:
-        if hasattr(acq, "X_pending"):
-            acq.X_pending = given
-    return torch.cat(points, -2), torch.stack(values, -1).to(points[0].dtype)
 
 
 def sobol(count: int, like: Tensor, seed: int, skip: int = 0) -> Tensor:

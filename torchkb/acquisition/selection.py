@@ -1,5 +1,6 @@
 """Choosing the next points: from a finite set, or in a box."""
 
+from itertools import chain
 from typing import Any
 
 import torch
@@ -11,7 +12,8 @@ from torchkb.acquisition.box import Box
 from torchkb.acquisition.choices import Choices, exchange
 from torchkb.acquisition.climb import climb
 from torchkb.acquisition.lookahead import MAX_POINTS
-from torchkb.acquisition.region import Objective, in_turn, maximize
+from torchkb.acquisition.region import Objective
+from torchkb.acquisition.search import Picks, in_turn, maximize
 from torchkb.models import BernoulliGP
 from torchkb.models.data import as_points
 from torchkb.numerics.checks import require, whole
@@ -53,28 +55,30 @@ def select(
     if choices is not None:
         if isinstance(acq.model, BernoulliGP):
             choices = acq.model.in_order("choices", choices)
-        choices = _points("choices", choices, tried)
+        choices = _points("choices", choices, tried, acq)
         if choices.shape[-2] == 0:
             raise ValueError("choices must hold at least one point.")
         choices = choices.expand(*torch.broadcast_shapes(batch, choices.shape[:-2]), -1, -1)
-        X, values = maximize(acq, Choices(choices), q, choices[..., :0, :], seed=0)
+        X, values = maximize(acq, Choices(choices), q, choices[..., :0, :], seed=0, steps=0)
         X = exchange(Objective(acq), choices, X) if joint else X
     else:
         if batch:
             raise ValueError("A batched model can select among choices, but not within bounds.")
-        bounds = _checked_bounds(_points("bounds", bounds, tried))
+        bounds = _checked_bounds(_points("bounds", bounds, tried, acq))
         seed = int(torch.randint(2**31, (), device="cpu")) if seed is None else seed
         tried = bounds[:0] if tried is None else tried
         X, values = maximize(acq, Box(bounds), q, tried, seed, _STEPS)
-        X = climb(Objective(acq).score, bounds, X.unsqueeze(0), q * _STEPS)[0] if joint else X
+        X = climb(Objective(acq).score, bounds, X[None], q * _STEPS)[0][0] if joint else X
     return X, _values(acq, X) if joint else values
 
 
-def _points(name: str, values: Any, tried: Tensor | None) -> Tensor:
-    """Tensors keep their precision, and anything else takes the model's."""
+def _points(name: str, values: Any, tried: Tensor | None, acq: AcquisitionFunction) -> Tensor:
+    """On the model's device. Tensors keep their precision, and anything else takes the model's."""
     points = as_points(name, values, tried).detach()
-    keeps_dtype = tried is None or (torch.is_tensor(values) and values.is_floating_point())
-    return points if keeps_dtype else points.to(tried)
+    held = chain(acq.parameters(), acq.buffers()) if tried is None else [tried]
+    like = next((tensor for tensor in held if tensor.is_floating_point()), points)
+    keeps_dtype = torch.is_tensor(values) and values.is_floating_point()
+    return points.to(like.device, points.dtype if keeps_dtype else like.dtype)
 
 
 def _checked_bounds(bounds: Tensor) -> Tensor:
@@ -88,7 +92,7 @@ def _checked_bounds(bounds: Tensor) -> Tensor:
 def _values(acq: AcquisitionFunction, X: Tensor) -> Tensor:
     points = X.split(1, -2)
 
-    def given(objective: Objective, place: int) -> tuple[Tensor, Tensor]:
-        return points[place], objective.score(points[place].unsqueeze(0))[0]
+    def given(objective: Objective, place: int) -> Picks:
+        return [(points[place], objective.score(points[place].unsqueeze(0))[0])]
 
     return in_turn(acq, len(points), given)[1]

@@ -21,10 +21,9 @@ from torchkb.confidence.interior import (
     take,
 )
 from torchkb.confidence.losses import Loss
+from torchkb.numerics.memory import chunk_numbers
 
 _STEPS = 100  # for the programs that are solved once for each set
-_CHUNK = {"cpu": 2**17}  # numbers in one chunk's tensors: about a core's cache
-_GPU_CHUNK = 2**25
 
 
 class _Middle(NamedTuple):
@@ -81,7 +80,7 @@ class Solver:
         """The R · m programs in chunks, as the run and the functional of each."""
         device = self.program.radius.device
         numbers = self.coordinates.size + self.coordinates.rank**2 // 16
-        size = max(_CHUNK.get(device.type, _GPU_CHUNK) // numbers, 16)
+        size = max(chunk_numbers(device) // numbers, 16)
         programs = torch.arange(len(self.program.radius) * m, device=device)
         return [(index // m, index % m) for index in programs.split(size)]
 

@@ -7,7 +7,8 @@ from linear_operator.utils.cholesky import psd_safe_cholesky
 from torch import Tensor
 
 from torchkb.acquisition.base import RateAcquisition, Scorer
-from torchkb.acquisition.region import Region, maximize
+from torchkb.acquisition.region import Region
+from torchkb.acquisition.search import maximize
 from torchkb.models import BernoulliGP
 from torchkb.models.belief import Belief
 
@@ -89,9 +90,10 @@ def _highest(
 
 def against(belief: Belief, X: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and variance (`n`) of the latent at `n x d` points less that at `other` (`d`)."""
-    (m, v), (other_m, other_v) = belief.marginals(X), belief.marginals(other.unsqueeze(0))
-    shared = torch.cat([*map(belief.covariance_with(other.unsqueeze(0)), X.split(4096))])
-    return m - other_m, (v + other_v - 2 * shared.squeeze(-1)).clamp(min=1e-12)
+    read = belief.beside(other.unsqueeze(0))
+    parts = zip(*map(read, torch.cat([other.unsqueeze(0), X]).split(4096)), strict=True)
+    m, v, shared = (torch.cat(part) for part in parts)
+    return m[1:] - m[0], (v[1:] + v[0] - 2 * shared[1:, 0]).clamp(min=1e-12)
 
 
 @torch.no_grad()

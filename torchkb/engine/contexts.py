@@ -6,7 +6,6 @@ covariance follows by linearising. It is exact for one context, and approximate 
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -15,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from torchkb.models import BernoulliGP
-from torchkb.models.belief import Belief
+from torchkb.models.belief import Belief, Reader
 from torchkb.models.data import merge
 from torchkb.numerics.links import Link
 
@@ -47,12 +46,15 @@ class AverageBelief:
         covariance = self.whole.joint(self._points(X).flatten(-3, -2))[1]
         return m, _combined(slopes, covariance, slopes)
 
-    def covariance_with(self, points: Tensor) -> Callable[[Tensor], Tensor]:
-        whole = self.whole.covariance_with(self._points(points).flatten(-3, -2))
-        slopes = self._linearised(points)[2]
-        return lambda X: _combined(
-            self._linearised(X)[2], whole(self._points(X).flatten(-3, -2)), slopes
-        )
+    def beside(self, points: Tensor) -> Reader:
+        whole = self.whole.beside(self._points(points).flatten(-3, -2))
+        theirs = self._linearised(points)[2]
+
+        def read(X: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            m, v, slopes = self._linearised(X)
+            return m, v, _combined(slopes, whole(self._points(X).flatten(-3, -2))[2], theirs)
+
+        return read
 
     def _points(self, X: Tensor) -> Tensor:
         """`... x k x (d + c)`: each of `... x d` settings in every context."""

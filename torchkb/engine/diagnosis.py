@@ -45,7 +45,7 @@ def diagnose(model: BernoulliGP, results: Results) -> Diagnosis:
     """Test each kind of disturbance, given the others that the model has."""
     places = _sample(len(results), results.X.device)
     tested = results[places]
-    parts = anatomy(model, tested.X, tested.batches, (places + 1) * (tested.trials > 1))
+    parts = anatomy(model, tested.X, tested.batches, tested.trials, places)
     link, (m, v) = model.belief().link, parts.marginals
     _, slope, tau = link.expected(m, v, tested.successes, tested.trials)
     # In units of each result's own noise, so that no precision is divided by.
@@ -58,13 +58,16 @@ def diagnose(model: BernoulliGP, results: Results) -> Diagnosis:
         scaled = covariance * scaling
         return torch.linalg.cholesky_ex(scaled + identity_like(scaled)).L
 
-    whole, p_values = lower(None), {}
+    whole = lower(None)
+    p_values, usual = dict.fromkeys(parts.shapes, 1.0), torch.cholesky_inverse(whole)
     for kind, shapes in parts.shapes.items():
-        precision = torch.cholesky_inverse(lower(kind) if kind in parts.modelled else whole)
+        if not shapes:
+            continue
+        precision = torch.cholesky_inverse(lower(kind)) if kind in parts.modelled else usual
         # Noisy runs would inflate every statistic, so the others are relative to the scatter.
         scatter = 1.0 if kind == "runs" else max(1.0, float(y @ precision @ y) / len(y))
         tests = [_score_test(precision, y / scatter**0.5, s * scaling, kurtosis) for s in shapes]
-        p_values[kind] = min(1.0, len(tests) * min(tests)) if tests else 1.0
+        p_values[kind] = min(1.0, len(tests) * min(tests))
     surprises = torch.linalg.solve_triangular(whole, y.unsqueeze(-1), upper=False).squeeze(-1)
     return Diagnosis(p_values, places, surprises * (tau >= _PRECISE))
 
@@ -102,13 +105,12 @@ def _sample(count: int, device: torch.device) -> Tensor:
 
 
 def _score_test(precision: Tensor, y: Tensor, shape: Tensor, kurtosis: Tensor) -> float:
-    weighted = precision @ shape
-    form = weighted @ precision
-    mean = weighted.trace()
+    weighted, solved = precision @ shape, precision @ y
+    mean, diagonal = weighted.trace(), (weighted * precision).sum(-1)
     # Counts are not Gaussian, and rare successes give the statistic a long tail.
-    variance = (
-        2 * (weighted * weighted.T).sum() + (kurtosis * form.diagonal().square()).sum().relu()
-    )
+    variance = 2 * (weighted * weighted.T).sum() + (kurtosis * diagonal.square()).sum().relu()
     if not (mean > 1e-9 and variance > 0):
         return 1.0
-    return float(gammaincc(mean.square() / variance, (y @ form @ y).relu() * mean / variance))
+    return float(
+        gammaincc(mean.square() / variance, (solved @ shape @ solved).relu() * mean / variance)
+    )

@@ -138,12 +138,13 @@ class Engine(Reading):
         opens = self.strategy.needs_opening or self.start
         if opens and in_opening(tracker, len(waiting), trials):
             return opening(tracker, region, q, taken, self.seed, number, start)
-        late = tracker.results[tracker.anchor.known :]
+        ready = tracker.ready(self.strategy.may_lag)
+        late = tracker.results[ready.anchor.known :]
         counts = torch.cat([late.trials, waiting.new_tensor([count for _, count in pending])])
         random = np.random.default_rng([self.seed, number])
         seed = int(random.integers(2**31))
         request = Request(q, trials, torch.cat([late.X, waiting]), counts, seed, random)
-        return self.strategy.propose(tracker.rewound(), region, request)
+        return self.strategy.propose(ready, region, request)
 
     def _region(self, region: Region, scope: Scope, taken: Tensor) -> Region:
         """What an ask may choose, in all of the model's columns."""

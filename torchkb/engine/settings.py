@@ -20,9 +20,11 @@ class Settings:
     many_trials: int = 500
     tolerance: float = 1e-4  # nats, of the sites; each round solves them on from where they were
     growth: float = 1.3
-    # Conditioning costs in proportion to the distinct points. While the new results are under this
-    # share of them, and of the trials, they may count as pending, which keeps a round's cost level.
-    lag: float = 1 / 200
+    sketch_from: int = 64  # distinct points; with fewer, a solve is cheap
+
+    def lag(self, points: int) -> int:
+        """How many new results may be sketched into a model of so many points, and not solved."""
+        return min(32, points // 12) if points >= self.sketch_from else 0
 
     def refit_due(self, last: tuple[int, float], now: tuple[int, float]) -> bool:
         """From the (results, trials) at the last fit and now. T results take O(log T) fits."""

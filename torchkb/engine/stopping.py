@@ -44,10 +44,9 @@ def probability_best(
 
 def _pool_chances(model: BernoulliGP, leader: Tensor, pool: Tensor, epsilon: float) -> Tensor:
     belief, chances = model.belief().guarded(), []
-    own, with_leader = belief.marginals(leader[None]), belief.covariance_with(leader[None])
-    for rows in pool.split(_CHUNK):
-        moments = *own, *belief.marginals(rows), with_leader(rows).squeeze(-1)
-        chances.append(_log_chance(belief.link, *moments, epsilon))
+    own, read = belief.marginals(leader[None]), belief.beside(leader[None])
+    for m, v, shared in map(read, pool.split(_CHUNK)):
+        chances.append(_log_chance(belief.link, *own, m, v, shared.squeeze(-1), epsilon))
     return torch.cat(chances)
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from botorch.acquisition import AcquisitionFunction
 from torch import Tensor
 
-from torchkb.acquisition.region import Region, maximize
+from torchkb.acquisition.region import Region
+from torchkb.acquisition.search import maximize
 from torchkb.domains import Domain
 from torchkb.engine.answer import answer
 from torchkb.engine.tracker import Tracker
@@ -35,7 +36,7 @@ class Strategy(ABC):
     """
 
     epsilon: float = 0.02
-    #: Whether it does as well when the newest few results are passed as pending points.
+    #: Whether it does as well when the newest few results are only sketched into the model.
     may_lag: ClassVar[bool] = False
     #: Whether it may propose a setting that is tried or pending.
     repeats: ClassVar[bool] = True
@@ -60,6 +61,9 @@ class Strategy(ABC):
 class Maximizing(Strategy):
     """A strategy that plays the maximum of an acquisition function."""
 
+    #: Of a climb. Few will do, since the next search goes on from where this one ends.
+    steps: ClassVar[int] = 2
+
     @abstractmethod
     def acquisition(
         self, tracker: Tracker, region: Region, request: Request
@@ -68,4 +72,5 @@ class Maximizing(Strategy):
 
     def propose(self, tracker: Tracker, region: Region, request: Request) -> Tensor:
         acq = self.acquisition(tracker, region, request)
-        return maximize(acq, region, request.q, tracker.model.train_inputs[0], request.seed)[0]
+        tried = tracker.model.train_inputs[0]
+        return maximize(acq, region, request.q, tried, request.seed, self.steps)[0]

@@ -1,6 +1,8 @@
 """A model kept up with its results, as a value."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 import torch
@@ -10,18 +12,21 @@ from torchkb.engine import diagnosis
 from torchkb.engine.results import Results
 from torchkb.engine.settings import Settings
 from torchkb.models import BernoulliGP
-from torchkb.models.classifier import classifier, inherit, rows
+from torchkb.models.classifier import classifier, inherit, kinds_of, rows, sketched
 from torchkb.models.priors import Layout
 
 NONE: frozenset[str] = frozenset()
 
 
 class Stage(NamedTuple):
-    """A model of the first `known` results, with these `kinds` of disturbance."""
+    """A model of the first `known` results."""
 
     model: BernoulliGP
     known: int
-    kinds: frozenset[str] = NONE
+
+    @property
+    def kinds(self) -> frozenset[str]:
+        return kinds_of(self.model)
 
 
 @dataclass(frozen=True)
@@ -50,12 +55,13 @@ class Tracker:
     def observe(self, fresh: Results) -> "Tracker":
         """This tracker with later results. Nothing is fitted until a model is read."""
         results, fit_at = self.results + fresh, self.fit_at
-        trials = [0, *results.trials.flatten()[: len(results)].cumsum(0).tolist()]
-        count = len(self.results)
-        for size in fresh.told.unique_consecutive(return_counts=True)[1].tolist():
-            count += size
-            due = self.settings.refit_due((fit_at, trials[fit_at]), (count, trials[count]))
-            fit_at = count if due else fit_at
+        count = start = len(self.results)
+        totals = results.trials.flatten()[: len(results)].cumsum(0)
+        last, *trials = torch.cat([totals[:fit_at][-1:].sum(0, True), totals[start:]]).tolist()
+        for _, together in groupby(fresh.told.tolist()):
+            count += len([*together])
+            if self.settings.refit_due((fit_at, last), (count, trials[count - start - 1])):
+                fit_at, last = count, trials[count - start - 1]
         refit = {key: stage for key, stage in [*self._derived.items()] if key == (fit_at, fit_at)}
         return replace(self, results=results, fit_at=fit_at, _derived=refit)
 
@@ -70,23 +76,19 @@ class Tracker:
         return self.stage.model
 
     def advance(self, may_lag: bool = False) -> "Tracker":
-        """With the anchor moved up to the present, unless it `may_lag` and little is new."""
-        model, known, _ = self.anchor
-        trials, lag = self.results.trials, self.settings.lag
-        few_points = len(self.results) - known < lag * model.train_inputs[0].shape[-2]
-        lags = may_lag and few_points and known >= self.fit_at
-        if lags and trials[..., known:].sum() < lag * trials.sum():
-            return self
-        return self.anchored(self.stage)
+        """With the anchor moved up to the present, unless it `may_lag` and a sketch will do."""
+        return self if may_lag and self._sketch else self.anchored(self.stage)
+
+    def ready(self, may_lag: bool) -> "Tracker":
+        """What is known without a solve: a sketch of every result, or else the anchor's alone."""
+        if may_lag and self._sketch:
+            return self.anchored(self._sketch)
+        known = self.anchor.known
+        return replace(self, results=self.results[:known], fit_at=min(known, self.fit_at))
 
     def anchored(self, anchor: Stage) -> "Tracker":
         """With this anchor in place of its own."""
         return replace(self, anchor=anchor, _derived={})
-
-    def rewound(self) -> "Tracker":
-        """As it was at its anchor."""
-        known = self.anchor.known
-        return replace(self, results=self.results[:known], fit_at=min(known, self.fit_at))
 
     def build(self, results: Results, kinds: frozenset[str] = NONE) -> Stage:
         """A model of `results` alone, with the prior's hyperparameters."""
@@ -101,6 +103,16 @@ class Tracker:
         p_values = diagnosis.diagnose(stage.model, results).p_values
         kinds = diagnosis.shown(p_values, stage.kinds - presumed) | presumed
         return stage if kinds == stage.kinds else self._fitted(stage, results, kinds)
+
+    @cached_property
+    def _sketch(self) -> Stage | None:
+        model, known = self.anchor
+        late = self.results[known:]
+        few = 0 < len(late) <= self.settings.lag(model.train_inputs[0].shape[-2])
+        if not few or known < self.fit_at:
+            return None
+        quick = sketched(model, _rows(late, known, self.anchor.kinds), late.successes, late.trials)
+        return None if quick is None else Stage(quick, len(self.results))
 
     def _stage(self, count: int) -> Stage:
         if count == self.anchor.known:
@@ -129,20 +141,21 @@ def _build(settings: Settings, layout: Layout, results: Results, kinds: frozense
     prior = settings.prior_from_start if layout.start and not layout.finite else settings.prior
     model = classifier(*_arguments(results, 0, kinds), layout, prior, kinds)
     model.model.tolerance = settings.tolerance
-    return Stage(model, len(results), kinds)
+    return Stage(model, len(results))
 
 
 def _conditioned(stage: Stage, results: Results) -> Stage:
     later = _arguments(results[stage.known :], stage.known, stage.kinds)
-    return Stage(stage.model.condition_on_observations(*later), len(results), stage.kinds)
+    return Stage(stage.model.condition_on_observations(*later), len(results))
 
 
 def _arguments(
     results: Results, first: int, kinds: frozenset[str]
 ) -> tuple[Tensor, Tensor, Tensor]:
+    return _rows(results, first, kinds), results.successes[..., None], results.trials[..., None]
+
+
+def _rows(results: Results, first: int, kinds: frozenset[str]) -> Tensor:
     """A classifier's, for results whose places in the order told begin at `first`."""
-    X = results.X
-    if kinds:
-        places = torch.arange(first, first + len(results), device=X.device)
-        X = rows(X, results.batches, (places + 1) * (results.trials > 1), kinds)
-    return X, results.successes.unsqueeze(-1), results.trials.unsqueeze(-1)
+    places = torch.arange(first, first + len(results), device=results.X.device)
+    return rows(results.X, results.batches, results.trials, places, kinds)

@@ -21,8 +21,10 @@ class Anatomy(NamedTuple):
     shapes: dict[str, list[Tensor]]  # of the covariances that each kind would add, if it could show
 
 
-def anatomy(model: BernoulliGP, X: Tensor, times: Tensor, runs: Tensor) -> Anatomy:
-    """For a `classifier`, at results with these `n x d` points, `n` times and `n` run numbers."""
+def anatomy(
+    model: BernoulliGP, X: Tensor, times: Tensor, trials: Tensor, places: Tensor
+) -> Anatomy:
+    """For a `classifier`, at results that are given as to `rows`."""
     belief, kinds = model.model.belief(), kinds_of(model)
     whole: Any = belief.prior.covariance
     effect: Any = belief.prior.effect
@@ -31,7 +33,7 @@ def anatomy(model: BernoulliGP, X: Tensor, times: Tensor, runs: Tensor) -> Anato
     when = times.to(X).unsqueeze(-1)
     timescale = whole.timescale if "drift" in kinds else timescale_of(when)
     batch, near = time_correlations(when, when, timescale)
-    own, moving = torch.diag((runs > 0).to(X)), near * (steady - surface.constant)
+    own, moving = torch.diag((trials > 1).to(X)), near * (steady - surface.constant)
     modelled = {
         "runs": lambda: effect * own,
         "batches": lambda: whole.batches * batch,
@@ -39,9 +41,9 @@ def anatomy(model: BernoulliGP, X: Tensor, times: Tensor, runs: Tensor) -> Anato
     }
     changes = not batch.all()
     shapes = {
-        "runs": [own],
+        "runs": [own] if own.any() else [],
         "batches": [batch.to(X)] if changes and batch.sum() >= 1.5 * len(X) else [],
         "drift": [near, moving] if changes else [],
     }
-    marginals = belief.marginals(rows(X, times, runs, kinds) if kinds else X)
+    marginals = belief.marginals(rows(X, times, trials, places, kinds))
     return Anatomy(marginals, surface.mean(X), steady, {k: modelled[k]() for k in kinds}, shapes)

@@ -1,20 +1,25 @@
 """The latent posterior, factorised once and read many times."""
 
 from collections.abc import Callable
-from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Protocol
 
 import torch
 from linear_operator.utils.cholesky import psd_safe_cholesky
 from torch import Tensor
 
-from torchkb.models.covariance import JITTER
-from torchkb.models.data import is_among, row_keys, same_rows
-from torchkb.models.features import Features, rows_per_chunk
+from torchkb.models.covariance import JITTER, Prior
+from torchkb.models.features import Features
+from torchkb.models.own import Own, Tried
 from torchkb.models.rows import Rows
-from torchkb.models.sites import Solution, shrinkage
+from torchkb.models.sites import Solution
 from torchkb.numerics.linalg import identity_like, squared_norms
 from torchkb.numerics.links import Link
+from torchkb.numerics.memory import in_chunks
+
+#: From `b x q x d` points to means and variances (`b x q`), and covariances (`b x q x p`).
+Reader = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
 
 MAX_JOINT = 2**28  # numbers in a joint covariance (2 GB)
 # A row of a table may be an outlier that no column foretells. Looking for one costs a run of every
@@ -26,9 +31,16 @@ _AFFORDABLE, _WIDEST = 12.0, 9.0
 class Belief(Protocol):
     """All that an acquisition function reads. Points are `b x q x d`, and results float64."""
 
-    link: Link
-    trials: Tensor | None  # `batch x 1`: the total so far, if it is known
-    train_X: Tensor  # `batch x n x d`: the points tried, as the user gave them
+    @property
+    def link(self) -> Link: ...
+
+    @property
+    def trials(self) -> Tensor | None:
+        """`batch x 1`: the total so far, if it is known."""
+
+    @property
+    def train_X(self) -> Tensor:
+        """`batch x n x d`: the points tried, as the user gave them."""
 
     def marginals(self, X: Tensor) -> tuple[Tensor, Tensor]:
         """Means and variances, `b x q`."""
@@ -36,8 +48,8 @@ class Belief(Protocol):
     def joint(self, X: Tensor) -> tuple[Tensor, Tensor]:
         """Means, and covariances `b x q x q`."""
 
-    def covariance_with(self, points: Tensor) -> Callable[[Tensor], Tensor]:
-        """The function from X to its `b x q x p` covariance with `points` (`batch x p x d`)."""
+    def beside(self, points: Tensor) -> Reader:
+        """The function that gives `marginals`, and covariances with `batch x p x d` `points`."""
 
     def guarded(self) -> "Belief":
         """For questions about the far tail: an untried point of a finite set may be an outlier."""
@@ -67,123 +79,129 @@ def check_joint(X: Tensor, batch: torch.Size) -> None:
         )
 
 
+@dataclass(frozen=True, eq=False)
 class SparseBelief:
-    """q from solved sites. Later changes to the model do not reach it."""
+    """q from solved sites. Later changes to the model do not reach it.
 
-    def __init__(
-        self,
+    With the kernel row k = `block(x)` against `Z`, the data add k · `weights` to the prior's mean,
+    and remove |k `upper`|² of its variance.
+    """
+
+    prior: Prior
+    link: Link
+    transform: Callable[[Tensor], Tensor]
+    rows: Rows
+    train_X: Tensor
+    sites: Tensor
+    Z: Tensor
+    block: Callable[[Tensor], Tensor]
+    upper: Tensor  # triangular
+    weights: Tensor  # `batch x 1 x m`
+    q: Solution
+    root: Tensor  # of the prior's covariance at the inducing points of `q`
+    table_rows: int | None  # if the points are known to be those of a table
+    tail: Tensor | None = None  # the guard's variance
+
+    @classmethod
+    def of(
+        cls,
         features: Features,
         q: Solution,
         rows: Rows,
         link: Link,
         transform: Callable[[Tensor], Tensor],
-    ) -> None:
-        self.prior, self.Z, self.root = features.prior, features.Z, features.root
-        self.q, self.link, self.transform, self.block = q, link, transform, features.block
-        self.batch, self.width = rows.X.shape[:-2], self.Z.shape[:-1].numel()
-        self.rows, self.train_X = rows, rows.X
-        self.trials: Tensor | None = rows.trials.sum(-1, keepdim=True)
-
-        # The data remove |k(x, Z) upper|² of the prior variance; upper is triangular.
+        table_rows: int | None,
+    ) -> "SparseBelief":
         removed = (1 + 1e-14) * identity_like(q.root) - q.root @ q.root.mT
         removed = psd_safe_cholesky(removed.flip(-2, -1)).flip(-2, -1)
         both = torch.cat([removed, q.mean.unsqueeze(-1)], -1)
-        both = torch.linalg.solve_triangular(self.root.mT, both, upper=True)
-        self.upper, self.weights = both[..., :-1].contiguous(), both[..., -1:].mT.contiguous()
+        both = torch.linalg.solve_triangular(features.root.mT, both, upper=True)
+        upper, weights = both[..., :-1].contiguous(), both[..., -1:].mT.contiguous()
+        factors = features.Z, features.block, upper, weights, q, features.root
+        return cls(features.prior, link, transform, rows, rows.X, q.sites, *factors, table_rows)
 
-        self.table_rows: int | None = None  # if the points are known to be those of a table
-        self._guard: tuple[Tensor, Tensor] | None = None
-        self._tried: tuple[Tensor, ...] = ()
-        if self.prior.effect is not None and rows.X.shape[-2]:
-            keys, order = row_keys(rows.X).sort(stable=True)
-            self._tried = keys, *(site.gather(-1, order) for site in q.sites.tensor_split(2, -1))
+    @property
+    def trials(self) -> Tensor:
+        return self.rows.trials.sum(-1, keepdim=True)
+
+    @property
+    def batch(self) -> torch.Size:
+        return self.rows.X.shape[:-2]
+
+    @property
+    def width(self) -> int:
+        """The numbers in one point's kernel rows."""
+        return self.Z.shape[:-1].numel()
 
     def guarded(self) -> "SparseBelief":
-        if self.table_rows is None:
-            return self
-        each = self.rows.tau.sum(-1, keepdim=True) / self.table_rows
-        guarded, extra = copy(self), (each / _AFFORDABLE).square().clamp(max=_WIDEST)
-        vars(guarded)["_guard"] = extra, row_keys(self.train_X).sort().values
-        return guarded
+        return self if self.table_rows is None else self._guarded
 
     def marginals(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        return self._marginals(X, lambda block: squared_norms(block, self.upper))
+        return self.marginals_by(lambda rows: self.smooth(rows, self.block(rows)), X, self.width)
 
-    def loose_marginals(self, rank: int) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
-        """`marginals` with upper bounds for variances, from the `rank` best known directions."""
-        seen = self.block(self.Z) @ self.upper
-        part = self.upper @ torch.linalg.eigh(seen.mT @ seen).eigenvectors[..., -rank:]
-        return lambda X: self._marginals(X, lambda block: (block @ part).square_().sum(-1))
-
-    def _marginals(self, X: Tensor, removed: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
-        points, unfold = as_rows(self.transform(X), self.batch)
-        parts = []
-        for chunk in points.split(rows_per_chunk(self.width, X), -2):
-            block = self.block(chunk)
-            v = self.prior.covariance.variance(chunk) - removed(block)
-            parts.append(torch.stack([self._mean(chunk, block), v.clamp(min=0) + JITTER], -1))
-        m, v = unfold(torch.cat(parts, -2)).unbind(-1)
-        v = v if self._guard is None else v + self._tail_variance(X)
-        if self.prior.effect is None:
-            return m, v
-        share, shift = self.effect_at(X)
-        return share * (m + shift), share * (share * v + self.prior.effect)
+    def marginals_by(
+        self, smooth: Callable[[Tensor], Tensor], X: Tensor, width: int
+    ) -> tuple[Tensor, Tensor]:
+        """`marginals`, where `smooth` stands in for that method and holds `width` numbers a row."""
+        rows, unfold = as_rows(self.transform(X), self.batch)
+        m, v = unfold(in_chunks(smooth, rows, width)).unbind(-1)
+        return (m, v) if (own := self.own(X)) is None else own.marginals(m, v)
 
     def joint(self, X: Tensor) -> tuple[Tensor, Tensor]:
         check_joint(X, self.batch)
         inputs = self.transform(X)
-        points, unfold = as_rows(inputs, self.batch)
-        block = self.block(points)
-        m, factor = unfold(self._mean(points, block).unsqueeze(-1)), unfold(block @ self.upper)
+        rows, unfold = as_rows(inputs, self.batch)
+        block = self.block(rows)
+        m, factor = unfold(self.mean(rows, block).unsqueeze(-1)), unfold(block @ self.upper)
         covariance = self.prior.covariance.against(inputs)(inputs) - factor @ factor.mT
-        covariance = self._with_guard(covariance + JITTER * identity_like(covariance), X, X)
-        if self.prior.effect is None:
-            return m.squeeze(-1), covariance
-        share, shift = self.effect_at(X)
-        return share * (m.squeeze(-1) + shift), self._with_effect(covariance, X, X)
+        m, covariance = m.squeeze(-1), covariance + JITTER * identity_like(covariance)
+        if (own := self.own(X)) is None:
+            return m, covariance
+        return own.share * (m + own.shift), own.covariance(covariance, own)
 
-    def covariance_with(self, points: Tensor) -> Callable[[Tensor], Tensor]:
-        inputs = self.transform(points)
-        prior_block = self.prior.covariance.against(inputs)
+    def beside(self, points: Tensor) -> Reader:
+        inputs, theirs = self.transform(points), self.own(points)
         removed = self.upper @ (self.block(inputs) @ self.upper).mT
+        batch, sizes = removed.shape[:-2], removed.shape[-2:]
+        Z = torch.cat([part.expand(*batch, -1, -1) for part in (self.Z, inputs)], -2)
+        blocks = self.prior.covariance.against(Z)
 
-        def covariance(X: Tensor) -> Tensor:
-            rows, unfold = as_rows(self.transform(X), removed.shape[:-2])
-            smooth = unfold(prior_block(rows) - self.block(rows) @ removed)
-            smooth = self._with_guard(smooth, X, points)
-            return smooth if self.prior.effect is None else self._with_effect(smooth, X, points)
+        def smooth(rows: Tensor) -> Tensor:
+            block, prior = blocks(rows).split([*sizes], -1)
+            return torch.cat([self.smooth(rows, block), prior - block @ removed], -1)
 
-        return covariance
+        def read(X: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            rows, unfold = as_rows(self.transform(X), batch)
+            parts = unfold(in_chunks(smooth, rows, Z.shape[:-1].numel()))
+            m, v, covariance = parts[..., 0], parts[..., 1], parts[..., 2:]
+            if (own := self.own(X)) is None or theirs is None:
+                return m, v, covariance
+            return *own.marginals(m, v), own.covariance(covariance, theirs)
 
-    def effect_at(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        """Given the smooth part h, the latent is N(share · (h + shift), share · effect)."""
-        assert self.prior.effect is not None
+        return read
+
+    def own(self, X: Tensor) -> Own | None:
+        """What `b x q x d` points have beside the smooth part, if anything."""
+        if self.prior.effect is None and self.tail is None:
+            return None
         rows, unfold = as_rows(X, self.batch)
-        keys = row_keys(rows)
-        sites = keys.new_zeros(*keys.shape, 2, dtype=torch.float64)
-        if self._tried:
-            batch = torch.broadcast_shapes(self.batch, keys.shape[:-1])
-            known, tau, nu, keys = (t.expand(*batch, -1).contiguous() for t in (*self._tried, keys))
-            slot = torch.searchsorted(known, keys).clamp(max=known.shape[-1] - 1)
-            sites = torch.stack([tau.gather(-1, slot), nu.gather(-1, slot)], -1)
-            sites = sites * (known.gather(-1, slot) == keys).unsqueeze(-1)
-        tau, nu = unfold(sites).unbind(-1)
-        return shrinkage(tau, self.prior.effect), self.prior.effect * nu
+        return Own(*(unfold(part.unsqueeze(-1)).squeeze(-1) for part in self._tried.at(rows)))
 
-    def _tail_variance(self, X: Tensor) -> Tensor:
-        assert self._guard is not None
-        (variance, tried), (rows, unfold) = self._guard, as_rows(X, self.batch)
-        return unfold((variance * ~is_among(row_keys(rows), tried)).unsqueeze(-1)).squeeze(-1)
+    def mean(self, rows: Tensor, block: Tensor) -> Tensor:
+        """The smooth part's, at transformed `batch x n x d` rows with this kernel block."""
+        return self.prior.mean(rows) + (self.weights @ block.mT).squeeze(-2)
 
-    def _with_guard(self, covariance: Tensor, X: Tensor, other: Tensor) -> Tensor:
-        if self._guard is None:
-            return covariance
-        return covariance + same_rows(X, other) * self._tail_variance(X).unsqueeze(-1)
+    def smooth(self, rows: Tensor, block: Tensor) -> Tensor:
+        """`mean`, and the variance beside it: `batch x n x 2`."""
+        v = self.prior.covariance.variance(rows) - squared_norms(block, self.upper)
+        return torch.stack([self.mean(rows, block), v.clamp(min=0) + JITTER], -1)
 
-    def _mean(self, points: Tensor, block: Tensor) -> Tensor:
-        return self.prior.mean(points) + (self.weights @ block.mT).squeeze(-2)
+    @cached_property
+    def _tried(self) -> Tried:
+        return Tried(self.train_X, self.sites, self.prior.effect, self.tail)
 
-    def _with_effect(self, smooth: Tensor, X: Tensor, other: Tensor) -> Tensor:
-        assert self.prior.effect is not None
-        left, right = self.effect_at(X)[0].unsqueeze(-1), self.effect_at(other)[0].unsqueeze(-2)
-        return left * (smooth * right + same_rows(X, other) * self.prior.effect.unsqueeze(-1))
+    @cached_property
+    def _guarded(self) -> "SparseBelief":
+        assert self.table_rows is not None
+        each = self.rows.tau.sum(-1, keepdim=True) / self.table_rows
+        return replace(self, tail=(each / _AFFORDABLE).square().clamp(max=_WIDEST))

@@ -4,7 +4,7 @@ import math
 import warnings
 from copy import copy
 from statistics import NormalDist
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import torch
 from botorch.acquisition.objective import PosteriorTransform, ScalarizedPosteriorTransform
@@ -22,7 +22,6 @@ from torchkb.models import inducing
 from torchkb.models.belief import SparseBelief
 from torchkb.models.data import as_counts, as_points
 from torchkb.models.doubt import Uncertain
-from torchkb.models.features import rows_per_chunk
 from torchkb.models.hyperparameters import Hyperparameters
 from torchkb.models.labels import column_labels, match_columns, match_results
 from torchkb.models.latent import LatentGP
@@ -33,6 +32,9 @@ from torchkb.models.rows import Rows
 from torchkb.models.surface import SurfaceKernel
 from torchkb.numerics.checks import probability, whole
 from torchkb.numerics.links import LINKS
+from torchkb.numerics.memory import rows_per_chunk
+
+Classifier = TypeVar("Classifier", bound="BernoulliGP")
 
 
 class Prediction(NamedTuple):
@@ -191,9 +193,7 @@ class BernoulliGP(Model, FantasizeMixin):
         X = self.in_order("X", X)
         X, successes, trials = as_counts(X, Y, trials, like=old, fractional=self.fractional)
         rows = Rows.of(X.to(old.dtype), successes, trials, self.model.link)
-        conditioned = copy(self)
-        vars(conditioned)["_modules"] = {**self._modules, "model": self.model.plus(rows)}
-        return conditioned
+        return with_latent(self, self.model.plus(rows))
 
     def get_fantasy_model(self, inputs: Tensor, targets: Tensor) -> Self:
         """Conditioning as `ModelListGP` asks for it: `batch x k x d` and `batch x k`."""
@@ -284,6 +284,13 @@ class BernoulliGP(Model, FantasizeMixin):
         (like,) = self.train_inputs
         points = as_points("X", self.in_order("X", X), like)
         return points if isinstance(X, Tensor) and X.is_floating_point() else points.to(like.dtype)
+
+
+def with_latent(model: Classifier, latent: LatentGP) -> Classifier:
+    """A copy of `model` around another latent GP."""
+    other = copy(model)
+    vars(other)["_modules"] = dict(model.named_children(), model=latent)
+    return other
 
 
 def _warn_if_unscaled(X: Tensor) -> None:

@@ -1,6 +1,7 @@
 """The engine's model: the default prior for a known layout, with or without disturbances."""
 
-from copy import copy
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchkb.models.belief import SparseBelief
-from torchkb.models.bernoulli_gp import BernoulliGP
+from torchkb.models.bernoulli_gp import BernoulliGP, with_latent
 from torchkb.models.disturbances import NO_BATCH, DisturbedKernel
 from torchkb.models.doubt import Uncertain
 from torchkb.models.priors import Hyperpriors, Layout
@@ -25,9 +26,9 @@ class DisturbedGP(BernoulliGP):
     def belief(self) -> SparseBelief:
         whole = self.model.belief()
         if self._reading is None or self._reading[0] is not whole:
-            now, reading = self._now() + NO_BATCH, copy(whole)
-            reading.transform = lambda X: _with_columns(X.double(), now)
-            reading.prior, reading.train_X = whole.prior._replace(effect=None), self.train_inputs[0]
+            now, prior = self._now() + NO_BATCH, whole.prior._replace(effect=None)
+            plain = partial(_with_columns, time=now)
+            reading = replace(whole, prior=prior, transform=plain, train_X=self.train_inputs[0])
             self._reading = whole, reading
         return self._reading[1]
 
@@ -81,12 +82,23 @@ def inherit(model: BernoulliGP, earlier: BernoulliGP) -> None:
             parameter.copy_(theirs[name])
 
 
-def rows(X: Tensor, times: Tensor, runs: Tensor, kinds: frozenset[str]) -> Tensor:
-    """`n x (d + 2)` rows. A column that `kinds` does not need is 0, so that more rows merge.
+def sketched(
+    model: BernoulliGP, X: Tensor, successes: Tensor, trials: Tensor
+) -> BernoulliGP | None:
+    """`model` with a few more results, unless they surprise it: see `sketch.py`."""
+    latent = model.model.sketched(X, successes, trials)
+    return None if latent is None else with_latent(model, latent)
 
-    Runs are numbered from 1. Single trials have 0, since a run of one has no noise of its own.
+
+def rows(X: Tensor, times: Tensor, trials: Tensor, places: Tensor, kinds: frozenset[str]) -> Tensor:
+    """`X` (`n x d`) as a classifier with these `kinds` takes it: with any, `n x (d + 2)`.
+
+    A column that is not needed is 0, so that more rows merge. A run is numbered by its place in the
+    order told, from 1. Single trials have 0, since a run of one has no noise of its own.
     """
-    needed = times * bool(kinds - {"runs"}), runs * ("runs" in kinds)
+    if not kinds:
+        return X
+    needed = times * bool(kinds - {"runs"}), (places + 1) * (trials > 1) * ("runs" in kinds)
     return torch.cat([X, torch.stack(needed, -1).to(X)], -1)
 
 
@@ -96,4 +108,4 @@ def kinds_of(model: BernoulliGP) -> frozenset[str]:
 
 
 def _with_columns(X: Tensor, time: float) -> Tensor:
-    return pad(pad(X, (0, 1), value=time), (0, 1))
+    return pad(pad(X.double(), (0, 1), value=time), (0, 1))

@@ -1,11 +1,13 @@
 """Users' results as checked counts, with equal rows merged."""
 
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchkb.numerics.checks import as_real, require
+from torchkb.numerics.memory import in_chunks
 
 MAX_TRIALS = 10**12
 
@@ -75,16 +77,26 @@ def _column(name: str, values: Any, points_name: str, X: Tensor) -> Tensor:
 
 def scramble(bits: Tensor) -> Tensor:
     """Mix int64 bits, with the multipliers of SplitMix64 (Steele et al. 2014)."""
-    bits = (bits ^ (bits >> 30 & 2**34 - 1)) * -4658895280553007687
-    bits = (bits ^ (bits >> 27 & 2**37 - 1)) * -7723592293110705685
-    return bits ^ (bits >> 31 & 2**33 - 1)
+    for shift, multiplier in ((30, -4658895280553007687), (27, -7723592293110705685), (31, 1)):
+        bits = (bits >> shift).bitwise_and_(2 ** (64 - shift) - 1).bitwise_xor_(bits)
+        bits = bits if multiplier == 1 else bits.mul_(multiplier)
+    return bits
 
 
 def row_keys(X: Tensor) -> Tensor:
     """A 64-bit hash of each row, the same on every device. Equal keys are taken as equal rows."""
-    bits = (X.detach().double() + 0.0).view(torch.int64)  # adding 0 turns −0 into 0
-    columns = scramble(torch.arange(1, X.shape[-1] + 1, device=X.device))
-    return scramble(bits ^ columns).sum(-1)
+    columns = _column_keys(X.shape[-1], X.device)
+
+    def keys(rows: Tensor) -> Tensor:
+        bits = (rows.double() + 0.0).view(torch.int64)  # adding 0 turns −0 into 0
+        return scramble(bits.bitwise_xor_(columns)).sum(-1, keepdim=True)
+
+    return in_chunks(keys, X.detach().flatten(end_dim=-2), 4 * len(columns)).view(X.shape[:-1])
+
+
+@cache
+def _column_keys(width: int, device: torch.device) -> Tensor:
+    return scramble(torch.arange(1, width + 1, device=device))
 
 
 def same_rows(X: Tensor, other: Tensor) -> Tensor:

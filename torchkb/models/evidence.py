@@ -14,7 +14,7 @@ from torch.linalg import vecdot
 from torchkb.models.covariance import JITTER, Prior
 from torchkb.models.features import Features
 from torchkb.models.sites import Counts, shrinkage
-from torchkb.numerics.linalg import identity_like
+from torchkb.numerics.linalg import identity_like, times
 from torchkb.numerics.quadrature import gaussian_rule
 
 _FAINT = 1e-9  # a site of less precision says nothing
@@ -35,7 +35,7 @@ def site_evidence(prior: Prior, X: Tensor, Z: Tensor, counts: Counts, sites: Ten
         y = root * (nu / tau - prior.mean(X))
         scaled = prior.covariance.against(X)(X) * (root.unsqueeze(-1) * root.unsqueeze(-2))
         inverse, log_determinant = _InversePlusIdentity.apply(scaled)
-        solved, diagonal = _times(inverse, y), inverse.diagonal(dim1=-2, dim2=-1)
+        solved, diagonal = times(inverse, y), inverse.diagonal(dim1=-2, dim2=-1)
     else:
         _, features, unexplained = zip(*Features(prior, X, Z), strict=True)
         share = shrinkage(tau, effect + torch.cat(unexplained, -1))
@@ -43,7 +43,7 @@ def site_evidence(prior: Prior, X: Tensor, Z: Tensor, counts: Counts, sites: Ten
         y, A = root * (nu / tau - prior.mean(X)), torch.cat(features, -2) * root.unsqueeze(-1)
         inverse, log_determinant = _InversePlusIdentity.apply(A.mT @ A)
         gain = A @ inverse
-        solved, diagonal = y - _times(gain, _times(A.mT, y)), 1 - vecdot(gain, A)
+        solved, diagonal = y - times(gain, times(A.mT, y)), 1 - vecdot(gain, A)
     gaussian = (share.log().sum(-1) - vecdot(y, solved) - log_determinant) / 2
 
     m, v = (nu - root * solved) / tau, ((1 - share * diagonal) / tau).clamp(min=1e-16)
@@ -53,10 +53,6 @@ def site_evidence(prior: Prior, X: Tensor, Z: Tensor, counts: Counts, sites: Ten
     likelihood = likelihood + (trials - successes).unsqueeze(-1) * link.log_rate(-g)
     site = -tau.unsqueeze(-1) / 2 * (g - (nu / tau).unsqueeze(-1)).square()
     return gaussian + ((weights.log() + likelihood - site).logsumexp(-1) * heard).sum(-1)
-
-
-def _times(matrix: Tensor, vector: Tensor) -> Tensor:
-    return (matrix @ vector.unsqueeze(-1)).squeeze(-1)
 
 
 class _InversePlusIdentity(torch.autograd.Function):

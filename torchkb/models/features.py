@@ -8,13 +8,9 @@ from torch import Tensor
 
 from torchkb.models.covariance import JITTER, Prior
 from torchkb.numerics.linalg import identity_like, over_lower
+from torchkb.numerics.memory import rows_per_chunk
 
 _KEPT = 2**26  # features are kept up to this many numbers (512 MB), and recomputed beyond
-
-
-def rows_per_chunk(width: int, like: Tensor) -> int:
-    """How many rows of `width` numbers to work on at once: a CPU's cache, or enough for a GPU."""
-    return max(256, (2**26 if like.is_cuda else 2**17) // width)
 
 
 class Features:

@@ -8,6 +8,7 @@ from gpytorch import Module
 from gpytorch.kernels import Kernel
 from gpytorch.means import Mean
 from torch import Tensor
+from torch.distributions import TransformedDistribution
 
 from torchkb.models.copies import clone, frozen, plain_clone
 from torchkb.models.covariance import Covariance, Prior
@@ -75,6 +76,15 @@ class Hyperparameters(Module):
         buffers = () if self.input_transform is None else self.input_transform.buffers()
         values = [value.detach().flatten().double() for value in (*self.parameters(), *buffers)]
         return torch.cat(values) if values else torch.empty(0, device="cpu")
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Hyperparameters":
+        super()._apply(fn, recurse)
+        for part in self.modules():
+            # A prior such as the log-normal keeps a copy of its buffers, which `to` leaves behind.
+            if isinstance(part, TransformedDistribution):
+                for name, buffer in part.named_buffers(recurse=False):
+                    setattr(part, name, buffer)
+        return self
 
     def log_hyperprior(self, batch: torch.Size) -> Tensor | float:
         """Summed over all but the leading `batch` dimensions. Doubt pays its divergence."""

@@ -1,6 +1,7 @@
 """The GPyTorch model: it holds the data and the prior, and keeps q at its optimum for them."""
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from torchkb.models.fitting import learn
 from torchkb.models.hyperparameters import Hyperparameters
 from torchkb.models.rows import Rows
 from torchkb.models.sites import ROUGH_TOLERANCE, TOLERANCE, Counts, differentiable, solve
+from torchkb.models.sketch import sketch
 from torchkb.models.surface import DomeMean
 from torchkb.numerics.links import Link
 
@@ -104,8 +106,7 @@ class LatentGP(ApproximateGP):
             rows = rows.with_sites(q.sites)
             if tracked:
                 q = differentiable(features, counts, q.sites)
-            belief = SparseBelief(features, q, rows, self.link, for_reading)
-            belief.table_rows = self.table_rows
+            belief = SparseBelief.of(features, q, rows, self.link, for_reading, self.table_rows)
         if not tracked:  # a graph is good for one backward pass only
             self._remembered = signature, belief
         return belief
@@ -129,6 +130,14 @@ class LatentGP(ApproximateGP):
             solved = self.belief().rows._replace(X=self.rows.X)
         model = LatentGP(solved.plus(rows), self.prior.copy(), self.link, self.num_inducing)
         model.tolerance, model.table_rows = self.tolerance, self.table_rows
+        return model
+
+    def sketched(self, X: Tensor, successes: Tensor, trials: Tensor) -> "LatentGP | None":
+        """A model to be read at once, whose belief is a `sketch` with these results."""
+        if (belief := sketch(self.belief(), X, successes, trials)) is None:
+            return None
+        model = copy(self)
+        vars(model)["_remembered"], model.rows = (self.prior.signature(), belief), belief.rows
         return model
 
     def __getstate__(self) -> dict[str, Any]:

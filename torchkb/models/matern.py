@@ -13,18 +13,20 @@ _LOG_2 = math.log(2)
 UNIT = _LOG_2**2 / 3
 
 
-def matern_against(Z: Tensor, inverse_lengthscale: Tensor) -> Callable[[Tensor], Tensor]:
+def matern_against(
+    Z: Tensor, inverse_lengthscale: Tensor, dtype: torch.dtype
+) -> Callable[[Tensor], Tensor]:
     """The function from `batch x n x d` points to their correlation with `Z`, over `UNIT`."""
     # Centring keeps |x|² − 2x·z + |z|² from cancelling.
     origin, stretch = Z[..., :1, :].detach(), 5**0.5 / _LOG_2 * inverse_lengthscale
     z = (Z - origin) * stretch
     norms = z.square().sum(-1, keepdim=True)
-    right = torch.cat([-2 * z, torch.ones_like(norms), norms], -1).mT
+    right = torch.cat([-2 * z, torch.ones_like(norms), norms], -1).mT.to(dtype)
 
     def block(X: Tensor) -> Tensor:
         x = (X - origin) * stretch
         norms = x.square().sum(-1, keepdim=True)
-        squares = torch.cat([x, norms, torch.ones_like(norms)], -1) @ right
+        squares = torch.cat([x, norms, torch.ones_like(norms)], -1).to(dtype) @ right
         return _Matern.apply(squares) if squares.requires_grad else _matern(squares)[0]
 
     return block
@@ -48,7 +50,7 @@ def _matern(squares: Tensor, keep_distance: bool = False) -> tuple[Tensor, Tenso
 
     It overwrites `squares`. On a CPU, rsqrt and exp2 take about half the time of sqrt and exp.
     """
-    t = squares.clamp_(min=1e-300).rsqrt().mul_(squares)
+    t = squares.clamp_(min=torch.finfo(squares.dtype).tiny).rsqrt().mul_(squares)
     squares.add_(t, alpha=3 / _LOG_2).add_(3 / _LOG_2**2)
     decay = (t.neg() if keep_distance else t.neg_()).exp2_()
     return squares.mul_(decay), t, decay

@@ -13,9 +13,9 @@ from torchkb.models.belief import SparseBelief, as_rows
 from torchkb.models.bernoulli_gp import BernoulliGP
 from torchkb.models.copies import frozen
 from torchkb.models.covariance import JITTER
-from torchkb.models.data import key_uniforms, row_keys
-from torchkb.models.features import rows_per_chunk
+from torchkb.models.data import key_uniforms
 from torchkb.models.surface import SurfaceKernel
+from torchkb.numerics.memory import rows_per_chunk
 
 _FEATURES = 1024
 
@@ -55,12 +55,11 @@ class RatePaths(SamplePath):
             prior = belief.prior.mean(chunk) + _dot(self._features(chunk), self.prior_weights)
             parts.append(prior + _dot(belief.block(chunk), self.update_weights))
         smooth = unfold(torch.cat(parts, -1).unsqueeze(-1)).squeeze(-1)
-        if belief.prior.effect is None:
+        if (own := belief.own(X)) is None:
             return smooth
         # Each point's own effect is drawn from its hash, so that the path is a function.
-        share, shift = belief.effect_at(X)
-        noise = torch.special.ndtri(key_uniforms(row_keys(X) ^ self.salt))
-        return share * (smooth + shift) + (share * belief.prior.effect).sqrt() * noise
+        noise = torch.special.ndtri(key_uniforms(own.keys ^ self.salt))
+        return own.share * (smooth + own.shift) + own.variance.sqrt() * noise
 
     def set_ensemble_as_batch(self, ensemble_as_batch: bool) -> None:
         """The model is no ensemble."""

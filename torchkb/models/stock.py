@@ -12,7 +12,7 @@ from gpytorch.models import ApproximateGP
 from gpytorch.utils.memoize import clear_cache_hook
 from torch import Tensor
 
-from torchkb.models.belief import Belief, as_rows, check_joint
+from torchkb.models.belief import Belief, Reader, as_rows, check_joint
 from torchkb.models.bernoulli_gp import BernoulliGP
 from torchkb.numerics.links import LINKS
 
@@ -72,7 +72,7 @@ class StockBelief:
         latent = self._read(X)
         return latent.mean.double(), latent.covariance_matrix.double()
 
-    def covariance_with(self, points: Tensor) -> Callable[[Tensor], Tensor]:
+    def beside(self, points: Tensor) -> Reader:
         count = points.shape[-2]
 
         def block(rows: Tensor) -> Tensor:
@@ -83,7 +83,7 @@ class StockBelief:
             rows, unfold = as_rows(X, self.train_X.shape[:-2])
             return unfold(torch.cat([block(chunk) for chunk in rows.split(_CHUNK, -2)], -2))
 
-        return covariance
+        return lambda X: (*self.marginals(X), covariance(X))
 
     def _read(self, X: Tensor) -> MultivariateNormal:
         X = X.to(self.train_X.dtype)

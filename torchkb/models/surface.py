@@ -50,25 +50,31 @@ class Surface(NamedTuple):
 
     def against(self, Z: Tensor) -> Callable[[Tensor], Tensor]:
         """The function from `batch x n x d` points to their `batch x n x m` covariance with `Z`."""
-        rough, roughness = matern_against(Z, self.inverse_lengthscale), UNIT * self.roughness
-        basis, u = self._basis(Z)
-        right, paired = (basis * self.variances).mT, (u * self.pairs).mT
+        right, remainder = self._factors(Z, Z.dtype)
 
         def block(X: Tensor) -> Tensor:
             basis, u = self._basis(X)
-            total, inner = basis @ right, u @ paired
-            return total.addcmul_(inner, inner).addcmul_(rough(X), roughness)
+            return remainder(X, u).add_(basis @ right)
 
         return block
 
     def variance(self, X: Tensor) -> Tensor:
         """`batch x n`."""
-        basis, u = self._basis(X)
-        additive, inner = (
-            (basis.square() * self.variances).sum(-1),
-            (u.square() * self.pairs).sum(-1),
-        )
-        return additive + inner.square() + self.roughness.squeeze(-1)
+        return self._variance(*self._basis(X))
+
+    def in_single_precision(
+        self, Z: Tensor, columns: Tensor
+    ) -> Callable[[Tensor], tuple[Tensor, ...]]:
+        """From points to `mean`, `variance` and `against(Z)` · `columns`, the last only roughly."""
+        right, remainder = self._factors(Z, torch.float32)
+        right, columns = (right @ columns).float(), columns.float()
+
+        def read(X: Tensor) -> tuple[Tensor, ...]:
+            basis, u = self._basis(X)
+            product = (remainder(X, u) @ columns).add_(basis.float() @ right)
+            return basis[..., -2], self._variance(basis, u), product
+
+        return read
 
     def random_features(self, count: int) -> Callable[[Tensor], Tensor]:
         """Features whose inner products estimate the covariance. It uses torch's generator."""
@@ -89,6 +95,21 @@ class Surface(NamedTuple):
         """`random_features` with the constant's at 0."""
         places = torch.arange(features.shape[-1], device=features.device)
         return features * (places != self.variances.shape[-1] - 1)
+
+    def _factors(self, Z: Tensor, dtype: torch.dtype) -> tuple[Tensor, Callable[..., Tensor]]:
+        """The covariance with `Z`: what multiplies `_basis`, and the rest as a function of X, u."""
+        rough, (basis, u) = matern_against(Z, self.inverse_lengthscale, dtype), self._basis(Z)
+        paired, roughness = (u * self.pairs).mT.to(dtype), (UNIT * self.roughness).to(dtype)
+
+        def remainder(X: Tensor, u: Tensor) -> Tensor:
+            inner = u.to(dtype) @ paired
+            return (rough(X) * roughness).addcmul_(inner, inner)
+
+        return (basis * self.variances).mT, remainder
+
+    def _variance(self, basis: Tensor, u: Tensor) -> Tensor:
+        additive, inner = basis.square() @ self.variances.mT, u.square() @ self.pairs.mT
+        return (additive + self.roughness).addcmul_(inner, inner).squeeze(-1)
 
     def _basis(self, X: Tensor) -> tuple[Tensor, Tensor]:
         """The functions with independent coefficients, and u. Beyond the cube they level off."""

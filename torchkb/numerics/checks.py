@@ -74,5 +74,7 @@ def positive(name: str, value: Any, or_zero: bool = False) -> float:
 
 
 def _scalar(name: str, value: Any) -> float:
+    if is_number(value):
+        return float(value)
     held = as_real(name, value, torch.device("cpu")).detach()
     return float(held) if held.numel() == 1 else math.nan

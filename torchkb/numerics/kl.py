@@ -95,18 +95,21 @@ class _UpperLogit(torch.autograd.Function):
         r = (log_r + shift).clamp(-8 * _TAIL, 8 * _TAIL).exp()
 
         # Starts above the root, from d >= (q − p)² / 2q, d >= (q − p)² / 2(1 − p) and q <= 1.
-        x = torch.minimum(r + (r * (r + 2 * odds)).sqrt(), (2 * r).sqrt())
-        t = torch.minimum(-torch.log1p(-x.clamp(max=1)), r + odds * torch.log1p(1 / odds))
-        for _ in range(_NEWTON_STEPS):
-            x = -torch.expm1(-t)
-            step = (t - odds * torch.log1p(x / odds) - r) * (odds + x) / (x * (1 + odds))
-            t = t - torch.minimum(step.clamp(min=0), t / 2)  # the limits only catch rounding
+        x = torch.minimum(r + (r * r.add(odds, alpha=2)).sqrt(), (2 * r).sqrt())
+        inverse, miss = odds.reciprocal(), (1 + odds).reciprocal()
+        s = torch.maximum(torch.log1p(-x.clamp(max=1)), -r.addcmul(odds, inverse.log1p()))
+        rate, inverse = odds * miss, -inverse
+        for _ in range(_NEWTON_STEPS):  # in s = −t and −x, which takes the fewest operations
+            minus_x = s.expm1()
+            short = (s + r).addcmul_(odds, (minus_x * inverse).log1p_())
+            step = s.addcmul(short, miss.addcdiv(rate, minus_x, value=-1), value=-1)
+            s = step.clamp_(s, s / 2)  # the limits only catch rounding
 
-        x = -torch.expm1(-t)
-        upper = torch.logaddexp(logit, x.log() - shift) + t
-        by_logit = (torch.log1p(x / odds) + t) * odds / ((1 + odds) * x)
-        ctx.save_for_backward(torch.where(stays, 1.0, by_logit), torch.where(stays, 0.0, r / x))
-        return torch.where(stays, logit, upper)
+        x = -s.expm1()
+        if any(ctx.needs_input_grad):
+            by_logit = (torch.log1p(x / odds) - s) * rate / x
+            ctx.save_for_backward(by_logit.masked_fill_(stays, 1), (r / x).masked_fill_(stays, 0))
+        return torch.where(stays, logit, torch.logaddexp(logit, x.log() - shift) - s)
 
     @staticmethod
     @once_differentiable

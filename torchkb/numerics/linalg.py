@@ -1,7 +1,10 @@
 """Matrix products that skip the half which is zero or repeated. BLAS has them; torch does not."""
 
+from functools import reduce
+
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 
 _BLOCK = 64
 
@@ -16,14 +19,25 @@ def over_lower(rows: Tensor, lower: Tensor) -> Tensor:
     return torch.linalg.solve_triangular(lower.mT, rows, upper=True, left=False)
 
 
+def gain(covariance: Tensor, precision: Tensor) -> Tensor:
+    """The upper triangular G with G Gᵀ = (covariance + diag(1 / precision))⁻¹."""
+    root = (precision + 1e-300).sqrt()
+    scaled = root.unsqueeze(-1) * covariance * root.unsqueeze(-2)
+    lower = torch.linalg.cholesky_ex(scaled + identity_like(scaled)).L
+    return over_lower(torch.diag_embed(root), lower)
+
+
+def times(matrix: Tensor, vector: Tensor) -> Tensor:
+    """matrix · vector, for batches of both."""
+    return (matrix @ vector.unsqueeze(-1)).squeeze(-1)
+
+
 def squared_norms(rows: Tensor, upper: Tensor) -> Tensor:
     """The squared norm of each row of rows · upper, for an upper triangular `upper`."""
     blocks = (
         rows[..., :stop] @ upper[..., :stop, start:stop] for start, stop in _spans(rows, upper)
     )
-    return (
-        torch.stack([torch.linalg.vector_norm(block, dim=-1) for block in blocks]).square().sum(0)
-    )
+    return reduce(torch.add, (vector_norm(block, dim=-1).square() for block in blocks))
 
 
 def weighted_gram(rows: Tensor, weights: Tensor) -> Tensor:

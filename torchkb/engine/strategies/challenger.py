@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from torchkb.acquisition.base import RateAcquisition, Scorer
-from torchkb.acquisition.lookahead import Lookahead
+from torchkb.acquisition.forecasting import Forecasting, Rule
+from torchkb.acquisition.lookahead import Forecast, Lookahead
 from torchkb.acquisition.region import Region
 from torchkb.engine.answer import against, leader
 from torchkb.engine.strategy import Maximizing, Request
@@ -19,6 +19,8 @@ _NEARNESS = 0.6
 
 class Challenger(Maximizing):
     """Plays the setting that best tells the leader from its plausible rivals. It may be neither."""
+
+    may_lag = True
 
     def acquisition(self, tracker: Tracker, region: Region, request: Request) -> "Separation":
         model = tracker.model
@@ -36,8 +38,10 @@ class Challenger(Maximizing):
         return Separation(model, first, pool[rivals], weights, nearness, request)
 
 
-class Separation(RateAcquisition):
+class Separation(Forecasting):
     """The log of the fall in Σ weight · Var(rival − leader) that one run is expected to bring."""
+
+    guarded = True
 
     def __init__(
         self,
@@ -49,19 +53,15 @@ class Separation(RateAcquisition):
         request: Request,
     ) -> None:
         super().__init__(model, request.pending, request.trials, request.pending_trials)
-        self.points = self._reference(torch.cat([leader.unsqueeze(0), rivals]))
+        self.X_reference = self._reference(torch.cat([leader.unsqueeze(0), rivals]))
         self.weights, self.nearness = weights, nearness
 
-    def scorer(self) -> Scorer:
-        belief, trials = self.belief().guarded(), float(self.trials)
-        lookahead = Lookahead(belief, trials, self._pending(belief), self.points)
-
-        def score(X: Tensor) -> Tensor:
-            forecast = lookahead(X)
+    def rule(self, lookahead: Lookahead) -> Rule:
+        def score(X: Tensor, forecast: Forecast) -> Tensor:
             shared = forecast.reference_covariance
             assert shared is not None
             fall = (shared[..., 1:] - shared[..., :1]).square() @ self.weights
-            noise = (-forecast.log_information).exp() / trials
+            noise = (-forecast.log_information).exp() / self.trials
             worth = (fall + 1e-300).log() - (forecast.v + noise).log() + self.nearness * forecast.m
             return worth.logsumexp(-1)
 

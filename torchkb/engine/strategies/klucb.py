@@ -10,6 +10,7 @@ class Optimism(Maximizing):
     """Plays the highest rate that is still plausible."""
 
     may_lag = True
+    steps = 1
 
     def acquisition(self, tracker: Tracker, region: Region, request: Request) -> qKLUCB:
         acq = qKLUCB(

@@ -1,0 +1,128 @@
+"""Time and memory beside another checkout, such as a release's.
+
+    git worktree add ../torchkb-0.1 0d72275
+    python -m benchmarks.release ../torchkb-0.1 [round batch table choice fit]
+
+Each case runs in a process of its own, once for each checkout in turn, through public names alone.
+"""
+
+import json
+import os
+import resource
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from benchmarks.harness import fastest, hardware, table, timed
+from benchmarks.surfaces import rate, results, uniform
+from torchkb import KLUCB, BernoulliGP, Real, Study, select
+
+HERE = Path(__file__).resolve().parent
+SPACE = {f"x{i}": Real(0, 1) for i in range(6)}
+
+
+def gigabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def play(study, luck, asks, q=1):
+    """The mean rate of the settings played."""
+    rates = []
+    for _ in range(asks):
+        batch = study.ask(q)
+        rates.append(rate(torch.tensor([[*s.params.values()] for s in batch])).numpy())
+        study.tell(batch, (luck.random(q) < rates[-1]).tolist())
+    return float(np.mean(rates))
+
+
+def rounds(seed):
+    """A tell and an ask in 6-d. Times include refits, and the counts are of rounds between two."""
+    study, luck = Study(SPACE, seed=seed), np.random.default_rng(seed)
+    early = timed(lambda: play(study, luck, 180))[1] / 180
+    with runpy.run_path(str(HERE / "counting.py"))["Counts"]() as counts:
+        play(study, luck, 40)
+    late = timed(lambda: play(study, luck, 360))[1] / 360
+    times = {"Rounds 1 to 180 (ms)": 1e3 * early, "Rounds 221 to 580 (ms)": 1e3 * late}
+    return times | {"Operations": counts.launches / 40, "Host waits": counts.waits / 40}
+
+
+def batch(q, seed):
+    """After 100 results at random: the time of one ask, and the regret of it and of the next."""
+    study, luck, (X, y) = (
+        Study(SPACE, seed=seed),
+        np.random.default_rng(seed),
+        results(100, 6, seed),
+    )
+    study.tell([dict(zip(SPACE, x, strict=True)) for x in X.tolist()], y.tolist())
+    study.cancel(study.ask()[0])
+    first, seconds = timed(lambda: play(study, luck, 1, q))
+    best = rate(uniform(10**6)).max().item()
+    found = {f"A batch of {q} (s)": seconds, f"Regret of {q}": best - first}
+    return found | {f"Regret of the 96 after {q}": best - play(study, luck, 1, 96)}
+
+
+def large_table(rows, levels):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.random((rows, 4)), columns=[*"abcd"])
+    frame["heat"] = random.integers(20, 100, rows)
+    frame["kind"] = random.choice([f"kind {i}" for i in range(levels)], rows)
+    study, opening = timed(lambda: Study(candidates=frame, seed=0))
+    first, tried = timed(study.ask)[1], random.choice(rows, 200, replace=False)
+    study.tell(tried.tolist(), (random.random(200) < frame.a[tried]).tolist())
+    found = {"open and ask (s)": opening + first, "ask after 200 results (s)": timed(study.ask)[1]}
+    found["peak (GB)"] = gigabytes()
+    return {f"{rows:,} rows, {levels} levels: {name}": value for name, value in found.items()}
+
+
+@torch.no_grad()
+def choice():
+    acq, X = KLUCB(BernoulliGP(*results(2000), num_inducing=256).fit()), uniform(10**6, seed=1)
+    assert torch.equal(select(acq, choices=X)[0][0], X[acq(X.unsqueeze(1)).argmax()])
+    return {"The best of 10^6 (s)": fastest(lambda: select(acq, choices=X))}
+
+
+def fit(count):
+    (X, y), test = results(count), uniform(10**4, seed=1)
+    mean, seconds = timed(lambda: BernoulliGP(X, y).fit().predict(test).mean)
+    error = (mean - rate(test)).square().mean().sqrt().item()
+    found = {"fit (s)": seconds, "RMS error": error, "peak (GB)": gigabytes()}
+    return {f"{count:,} rows: {name}": value for name, value in found.items()}
+
+
+CASES = {
+    "round": [f"rounds({seed})" for seed in range(4)],
+    "batch": [*(f"batch({q}, {seed})" for q in (96, 384) for seed in range(6)), "batch(4096, 0)"],
+    "table": ["large_table(300_000, 8)", "large_table(10**6, 500)"],
+    "choice": ["choice()"],
+    "fit": ["fit(10**4)", "fit(10**5)"],
+}
+OURS_ALONE = "batch(4096, 0)", "large_table(10**6, 500)"  # past what release 0.1 can do
+
+
+def measure(case, root):
+    code = f"import json; print(json.dumps(eval({case!r}, runpy.run_path({__file__!r}))))"
+    command = [sys.executable, "-c", f"import runpy; {code}"]
+    environment = os.environ | {"PYTHONPATH": str(root), "OMP_NUM_THREADS": "1"}
+    return json.loads(subprocess.check_output(command, cwd=root, env=environment))
+
+
+def main(other, *parts):
+    print(hardware())
+    for part in parts or CASES:
+        ours, theirs = [], []
+        for case in CASES[part]:
+            ours.append(measure(case, HERE.parent))
+            theirs.append({} if case in OURS_ALONE else measure(case, Path(other).resolve()))
+        means = pd.DataFrame({"ours": pd.DataFrame(ours).mean()})
+        means["theirs"] = pd.DataFrame(theirs).mean()
+        rows = [[name, a, b, a / b] for name, a, b in means.itertuples()]
+        table([part, "This checkout", "The other", "Ratio"], rows)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,56 @@
+"""Acquisition functions that score a `Forecast`, and so can fill a batch cheaply."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from itertools import count
+
+import torch
+from torch import Tensor
+
+from torchkb.acquisition.base import RateAcquisition, Scorer
+from torchkb.acquisition.lookahead import FLOOR, Forecast, Lookahead
+
+Rule = Callable[[Tensor, Forecast], Tensor]  # from `b x q x d` points and theirs to `b` scores
+
+
+class Forecasting(RateAcquisition):
+    """Its score is a `rule` on what the `Lookahead` forecasts."""
+
+    guarded = False  # whether it reads the guarded belief
+    X_reference: Tensor | None = None
+
+    @abstractmethod
+    def rule(self, lookahead: Lookahead) -> Rule:
+        """The function that scores the forecasts of this `lookahead`."""
+
+    def scorer(self) -> Scorer:
+        rule = self.rule(lookahead := self._lookahead())
+        return lambda X: rule(X, lookahead(X))
+
+    @torch.no_grad()
+    def picks(self, pool: Tensor, repeat: bool) -> Iterator[tuple[Tensor, Tensor]]:
+        """The best row (`1 x d`) of `n x d` and its score, again and again, given those before.
+
+        Each pick takes one rank from the pool's covariance, so no kernel is evaluated again.
+        """
+        rule, X = self.rule(lookahead := self._lookahead()), pool.unsqueeze(-2)
+        (m, v, logit, log_information, zero, cross, left), covariance = lookahead.apart(pool)
+        noise, barred = (-log_information).exp() / self.trials, torch.zeros_like(v)
+        m, logit, log_information = (part.unsqueeze(-1) for part in (m, logit, log_information))
+        for taken in count() if repeat else range(len(pool)):
+            before, each = zero + taken * self.trials, None if cross is None else cross[:, None]
+            forecast = Forecast(m, v.unsqueeze(-1), logit, log_information, before, each, left)
+            score, best = (rule(X, forecast) + barred).max(0, keepdim=True)
+            yield pool[best], score[0]
+            scale = (v[best] + noise[best]).rsqrt()
+            explained = covariance[best][0] * scale
+            v = covariance.addr_(explained, explained, alpha=-1).diagonal().clamp(min=FLOOR)
+            if cross is not None and left is not None:
+                theirs = cross[best][0] * scale
+                cross = cross.addr(explained, theirs, alpha=-1)
+                left = (left - theirs.square()).clamp(min=FLOOR)
+            barred = barred if repeat else barred.index_fill(0, best, -torch.inf)
+
+    def _lookahead(self) -> Lookahead:
+        belief = self.belief().guarded() if self.guarded else self.belief()
+        return Lookahead(belief, self.trials, self._pending(belief), self.X_reference)
