@@ -1,5 +1,7 @@
 """Small data sets and kernels that many tests share."""
 
+import math
+
 import torch
 from gpytorch.kernels import ConstantKernel, RBFKernel, ScaleKernel
 
@@ -51,6 +53,24 @@ def arms(successes, trials, variance=100.0, **options):
     """Independent arms at 0, 1, 2, ..."""
     X = torch.arange(len(successes), dtype=torch.float64).unsqueeze(-1)
     return BernoulliGP(X, successes, trials, covar_module=rbf(variance, 0.01), **options), X
+
+
+def elliptical_slice(K, likelihood, chains=4000, steps=150):
+    """The last states of independent chains (Murray, Adams and MacKay 2010)."""
+    root = torch.linalg.cholesky(K + 1e-9 * torch.eye(len(K)))
+    g = torch.zeros(chains, len(K)).double()
+    for _ in range(steps):
+        other, bar = torch.randn_like(g) @ root.T, likelihood(g) + torch.rand(chains).log()
+        high = 2 * math.pi * torch.rand(chains).double()
+        todo, low, angle = torch.arange(chains), high - 2 * math.pi, high
+        while len(todo):
+            proposal = g[todo] * angle.cos()[:, None] + other[todo] * angle.sin()[:, None]
+            accept = likelihood(proposal) > bar[todo]
+            g[todo[accept]] = proposal[accept]
+            low, high = torch.where(angle < 0, angle, low), torch.where(angle < 0, high, angle)
+            todo, low, high = todo[~accept], low[~accept], high[~accept]
+            angle = low + (high - low) * torch.rand(len(todo))
+    return g
 
 
 def assert_same_predictions(model, other, X, tolerance=1e-4):

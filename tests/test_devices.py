@@ -1,13 +1,20 @@
 """Device and dtype follow the input. Only the `gpu` tests need a GPU."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
+from botorch.acquisition import PosteriorMean
+from gpytorch.kernels import RBFKernel
+from gpytorch.priors import LogNormalPrior
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import torchkb
+from benchmarks.counting import Counts
 from tests.helpers import points, rbf, results
 from torchkb import KLUCB, BernoulliGP, ConfidenceSet, Real, Study, qKLUCB, select
+from torchkb.acquisition import selection
+from torchkb.numerics import memory
 
 
 def fitted(X, Y, N, grid):
@@ -106,35 +113,63 @@ def test_a_study_keeps_to_its_device():
         assert a_study("cpu") == expected
 
 
-class Waits(TorchDispatchMode):
-    """Counts the operations that would make the host wait for a GPU."""
-
-    count = 0
-    NAMES = ("_local_scalar_dense", "nonzero", "equal", "masked_select", "unique", "check_errors")
-
-    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
-        masked = "index" in str(operation) and isinstance(arguments[1], list | tuple)
-        masked = masked and any(i is not None and i.dtype == torch.bool for i in arguments[1])
-        self.count += masked or any(name in str(operation) for name in self.NAMES)
-        return operation(*arguments, **keywords or {})
-
-
 @pytest.mark.parametrize("rows", [30, 200])
 def test_more_chunks_bring_no_more_waits(rows):
     acq, counts = qKLUCB(BernoulliGP(*results(rows)), X_pending=points(2, 2)), []
     for size in (20_000, 100_000):
         choices = points(size, 2)
-        with Waits() as waits:
+        with Counts() as counted:
             select(acq, choices=choices), acq(choices.unsqueeze(1))
-        counts.append(waits.count)
+        counts.append(counted.waits)
     assert 0 < counts[1] <= counts[0]
 
 
 def test_the_newton_steps_of_the_index_never_wait():
     score, X = KLUCB(BernoulliGP(*results())).scorer(), points(100, 1, 2)
-    with Waits() as waits:
+    with Counts() as counted:
         score(X)
-    assert waits.count == 0
+    assert counted.waits == 0
+
+
+def test_choices_in_a_list_go_where_any_acquisition_function_is():
+    model = BernoulliGP(*(part.float() for part in results()))
+    assert select(PosteriorMean(model), choices=[[0.1, 0.2], [0.7, 0.7]])[0].dtype == torch.float32
+    assert model.train_inputs[0].dtype == torch.float32
+    certified = torchkb.CertifiedUCB(ConfidenceSet(*results(), arms=results()[0]))
+    for acq in (PosteriorMean(model), certified):
+        assert selection._points("choices", [[0.1, 0.2]], None, acq.to("meta")).is_meta
+
+
+def test_a_kernels_log_normal_prior_moves_with_the_model():
+    kernel = RBFKernel(lengthscale_prior=LogNormalPrior(0.0, 1.0))
+    BernoulliGP(*results(), covar_module=kernel).to("meta")
+    assert kernel.lengthscale_prior.base_dist.loc.is_meta
+
+
+@pytest.mark.parametrize("name", ["index", "pending", "gradient", "level", "thompson", "certified"])
+def test_a_chunk_keeps_to_its_share_of_memory(name, monkeypatch):
+    monkeypatch.setattr(memory, "_CACHE", numbers := 2**16)
+    (X, Y, N), count = results(150), 1500 if name == "certified" else 20_000
+    model, choices = BernoulliGP(X, Y, N), points(count, 2, seed=1)
+    acq = {
+        "index": lambda: KLUCB(model),
+        "pending": lambda: KLUCB(model, X_pending=choices[:100]),
+        "gradient": lambda: torchkb.KnowledgeGradient(model, X[:6]),
+        "level": lambda: torchkb.LevelSet(model, 0.5, X[:40]),
+        "thompson": lambda: torchkb.ThompsonSampling(model),
+        "certified": lambda: torchkb.CertifiedUCB(
+            ConfidenceSet(X[:30], Y[:30], N[:30], kernel=rbf(), norm_bound=2.0)
+        ),
+    }[name]()
+    with Counts() as counted, torch.no_grad():
+        acq(choices.unsqueeze(1))
+    assert 8 * numbers < counted.peak < 8 * numbers * memory._ARRAYS
+
+
+def test_the_chunk_of_a_card_follows_its_memory(monkeypatch):
+    card = SimpleNamespace(total_memory=8e9)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+    assert 2e9 < 8 * memory._ARRAYS * memory.chunk_numbers(torch.device("cuda")) <= 4e9
 
 
 @pytest.mark.gpu

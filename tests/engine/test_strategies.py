@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.counting import Counts
 from torchkb import Choice, Integer, Real, Study, bandits
 from torchkb.domains import Space, Table
 from torchkb.engine import Engine, Result, strategies
+from torchkb.engine.strategies.klucb import Optimism
+from torchkb.engine.strategy import Request
 
 DOMAINS = {
     "box": Space({"x": Real(0, 10), "y": Real(1, 100, log=True)}),
@@ -69,3 +72,48 @@ def test_a_study_and_the_arena_choose_the_same_arms():
         study.tell(suggestion, successes)
         history.record(torch.tensor([[suggestion.index]]), arms.new_tensor([[successes]]))
     assert len({record.index for record in study.history}) > 6
+
+
+def long_study(count, **options):
+    study, random = (
+        Study(dict.fromkeys("abcdef", Real(0, 1)), seed=0, **options),
+        np.random.default_rng(0),
+    )
+    X = random.random((count, 6))
+    study.tell([dict(zip("abcdef", x, strict=True)) for x in X], random.random(count) < X[:, 0])
+    return study
+
+
+def go_on(study, rounds):
+    for _ in range(rounds):
+        (suggestion,) = study.ask()
+        luck = np.random.default_rng(suggestion.id).random()
+        study.tell(suggestion, luck < suggestion.params["a"])
+    return [record.params for record in study.history]
+
+
+def test_sketched_results_reach_the_answer_and_a_resumed_study_goes_on_exactly(tmp_path):
+    study = long_study(120, storage=tmp_path / "s.db")
+    go_on(study, 5)
+    assert study._follower.engine().tracker.anchor.known == 120
+    assert study._follower.engine().tracker.model.train_trials.sum() == 125
+    assert go_on(Study(storage=tmp_path / "s.db"), 12) == go_on(long_study(120), 17)
+
+
+def test_a_round_takes_few_operations_and_waits():
+    go_on(study := long_study(150), 1)
+    with Counts() as counts:
+        go_on(study, 24)
+    assert counts.launches < 24 * 1300
+    assert counts.waits < 24 * 14
+
+
+def test_optimism_is_less_far_from_the_search_and_never_more():
+    tracker = long_study(20)._follower.engine().advance().tracker
+    nothing = tracker.results.X[:0], tracker.results.trials[:0]
+    acq = Optimism().acquisition(tracker, None, Request(1, 1, *nothing, 0, None))
+    X = torch.stack([tracker.results.X[-7:].mean(0), torch.zeros(6).double()]).unsqueeze(1)
+    near, far = acq(X)
+    acq.nearness = None
+    assert near == pytest.approx(acq(X)[0].item())
+    assert tracker.model.predict(X[1]).mean < far < acq(X)[1] - 0.01

@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 from torch.nn.functional import logsigmoid
 from torch.testing import assert_close
 
-from tests.helpers import double, line, points, rbf, results
+from tests.helpers import double, elliptical_slice, line, points, rbf, results
 from torchkb import BernoulliGP
 from torchkb.models.doubt import LogNormal, Uncertain
 from torchkb.models.evidence import site_evidence
 from torchkb.models.fitting import _Search
 from torchkb.models.priors import Hyperpriors, Layout
 from torchkb.models.sites import Counts
-from torchkb.models.surface import SurfaceKernel
+from torchkb.models.surface_kernel import SurfaceKernel
 from torchkb.numerics.links import LINKS
 
 
@@ -47,7 +47,9 @@ def test_the_fused_prior_is_its_formula(seed, d, dome):
     ]
     terms = torch.cat([*terms, 2 * pairs * products.flatten(1) / amplitude], -1)
     matern = MaternKernel(2.5, ard_num_dims=d).double().initialize(lengthscale=length * d**0.5 / w)
-    expected = constant + terms @ terms.T + roughness * matern(X).to_dense()
+    envelope = (Hyperpriors().focus * abs(dome) * q.mean(-1)).exp()
+    rough = roughness * envelope.outer(envelope) * matern(X).to_dense()
+    expected = constant + terms @ terms.T + rough
     assert_close(kernel(X).to_dense(), expected, atol=1e-6, rtol=1e-6)
     assert_close(kernel(X, diag=True), expected.diagonal(), atol=1e-6, rtol=1e-6)
     assert_close(kernel.surface().mean(X), mean)
@@ -57,7 +59,7 @@ def test_random_features_have_the_priors_covariance():
     X = torch.cat([points(6, 2), torch.eye(3).double().repeat(2, 1)], -1)
     surface = certain_kernel(X, 0, Layout.guessed(X.repeat(2, 1), 1)).surface()
     assert surface.numbers.tolist() == [0, 1]
-    features = surface.random_features(400_000)(X)
+    features = surface.random_features(1_200_000)(X)
     assert_close(features @ features.T, surface.against(X)(X), atol=0.03, rtol=0)
 
 
@@ -99,19 +101,25 @@ def test_the_doubts_gradient_is_the_slope_of_its_loss(inducing):
     assert_close(search.mean_loss(x)[1], torch.stack(slopes) / 2e-4, atol=1e-3, rtol=1e-3)
 
 
-def test_predictions_are_near_the_exact_average_over_hyperparameters():
-    """Importance sampling of hyperparameters and latents together, from the prior."""
-    X, S, N = line(9), double([1, 3, 6, 5, 2]), 8
-    draws = BernoulliGP(X.expand(2000, -1, -1)[:, :0], X.expand(2000, -1, -1)[:, :0])
-    with torch.no_grad():
-        draws.covar_module.sizes.centre.normal_(), draws.covar_module.sizes.log_width.fill_(-30)
-        root = torch.linalg.cholesky(draws.covar_module(X).to_dense() + 1e-8 * torch.eye(9))
-        g = (draws.mean_module(X)[..., None] + root @ torch.randn(2000, 9, 500).double()).mT
-    g = g.flatten(0, 1)
-    weights = (S * logsigmoid(g[:, ::2]) + (N - S) * logsigmoid(-g[:, ::2])).sum(-1).softmax(0)
-    found, rates = BernoulliGP(X[::2], S, N).fit().predict(X, coverage=0.9), g.sigmoid()
-    assert_close(found.mean, weights @ rates, atol=0.035, rtol=0)
-    inside = weights @ ((found.lower < rates) & (rates < found.upper)).double()
+def test_predictions_are_near_mcmc_over_hyperparameters_and_latents():
+    X, S, N, layout = line(9), double([1, 3, 6, 5, 2]), 8, Layout((True,), 1, (1.0,))
+
+    def latent(z):
+        """From 7 standard normals for the hyperparameters, and 9 for the whitened latent."""
+        kernel = SurfaceKernel(X.expand(len(z), -1, -1), LINKS["logit"], layout, Hyperpriors())
+        kernel.requires_grad_(False).sizes.centre.copy_(z[:, :7]), kernel.sizes.log_width.fill_(-30)
+        prior = kernel.surface()
+        root = torch.linalg.cholesky(prior.against(X)(X) + 1e-6 * torch.eye(9))
+        return prior.mean(X) + (root @ z[:, 7:, None]).squeeze(-1)
+
+    def likelihood(z):
+        g = latent(z)[:, ::2]
+        return (S * logsigmoid(g) + (N - S) * logsigmoid(-g)).sum(-1)
+
+    rates = latent(elliptical_slice(torch.eye(16).double(), likelihood, 1000, 200)).sigmoid()
+    found = BernoulliGP(X[::2], S, N).fit().predict(X, coverage=0.9)
+    assert_close(found.mean, rates.mean(0), atol=0.035, rtol=0)
+    inside = ((found.lower < rates) & (rates < found.upper)).double().mean(0)
     assert_close(inside, torch.full_like(inside, 0.9), atol=0.05, rtol=0)
 
 

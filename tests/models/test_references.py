@@ -17,7 +17,16 @@ from torch.nn.functional import logsigmoid
 from torch.special import log_ndtr
 from torch.testing import assert_close
 
-from tests.helpers import arms, assert_same_predictions, double, line, points, rbf, results
+from tests.helpers import (
+    arms,
+    assert_same_predictions,
+    double,
+    elliptical_slice,
+    line,
+    points,
+    rbf,
+    results,
+)
 from torchkb import BernoulliGP
 from torchkb.models.fitting import _Search
 
@@ -89,24 +98,6 @@ def test_sites_reach_the_optimum_over_all_gaussians(link, effect):
         assert_close(ours.covariance_matrix, (root @ root.T).detach(), atol=2e-4, rtol=0)
     assert_close(ours.mean, mean.detach(), atol=2e-4, rtol=0)
     assert_close(ours.variance, (root @ root.T).diagonal().detach(), atol=2e-4, rtol=0)
-
-
-def elliptical_slice(K, likelihood, chains=4000, steps=150):
-    """The last states of independent chains (Murray, Adams and MacKay 2010)."""
-    root = torch.linalg.cholesky(K + 1e-9 * torch.eye(len(K)))
-    g = torch.zeros(chains, len(K)).double()
-    for _ in range(steps):
-        other, bar = torch.randn_like(g) @ root.T, likelihood(g) + torch.rand(chains).log()
-        high = 2 * math.pi * torch.rand(chains).double()
-        todo, low, angle = torch.arange(chains), high - 2 * math.pi, high
-        while len(todo):
-            proposal = g[todo] * angle.cos()[:, None] + other[todo] * angle.sin()[:, None]
-            accept = likelihood(proposal) > bar[todo]
-            g[todo[accept]] = proposal[accept]
-            low, high = torch.where(angle < 0, angle, low), torch.where(angle < 0, high, angle)
-            todo, low, high = todo[~accept], low[~accept], high[~accept]
-            angle = low + (high - low) * torch.rand(len(todo))
-    return g
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from scipy.special import expit
 from torch.nn.functional import logsigmoid
 from torch.testing import assert_close
 
-from tests.helpers import double, line
+from tests.helpers import double, elliptical_slice, line
 from torchkb import Choice, Real, Study, ThompsonSampling
 from torchkb.models.classifier import classifier, rows
 from torchkb.models.disturbances import KINDS
@@ -107,39 +107,39 @@ def test_there_is_no_certainty_while_a_row_with_meaningless_columns_is_untried()
 
 
 def disturbed():
-    times, runs = double([0, 0, 3, 3, 6, 6]), double([1, 2, 3, 4, 5, 6])
+    times, places = double([0, 0, 3, 3, 6, 6]), torch.arange(6)
     every, X = frozenset(KINDS), double([0.1, 0.5, 0.5, 0.9, 0.1, 0.9])[:, None]
     counts = double([2, 4, 6, 5, 3, 4]), double([8] * 6)
-    narrow = LogNormal(0.3, 0.3)  # so that samples from the prior often meet the counts
-    priors = Hyperpriors(*[narrow] * (len(Hyperpriors._fields) - 1))
+    narrow = LogNormal(0.3, 0.3)
+    priors = Hyperpriors(*[narrow] * (len(Hyperpriors._fields) - 2))
     layout = Layout((True,), 1, (1.0,), finite=True)
-    return classifier(rows(X, times, runs, every), *counts, layout, priors, every), X, times, counts
+    told = rows(X, times, counts[1], places, every)
+    return classifier(told, *counts, layout, priors, every), X, times, counts
 
 
-def test_the_disturbed_model_agrees_with_sampling_its_parts():
+def test_the_disturbed_model_agrees_with_mcmc_on_its_parts():
     model, _, times, (S, N) = disturbed()
-    prior = model.model.belief().prior
-    parts, grid, places = (
-        prior.covariance,
-        double([0.1, 0.5, 0.9, 0.3])[:, None],
-        [0, 1, 1, 2, 0, 2],
-    )
-    n, steps = 300_000, (times / 3).long()
-
-    def normal(covariance):
-        return torch.randn(n, len(covariance)).double() @ torch.linalg.cholesky(covariance).T
-
+    prior, grid = model.model.belief().prior, double([0.1, 0.5, 0.9, 0.3])[:, None]
+    parts, places, steps = prior.covariance, [0, 1, 1, 2, 0, 2], (times / 3).long()
     smooth = parts.surface.against(grid)(grid) + parts.points * torch.eye(4)
     near = (-6 * (line(3) - line(3).T).abs() / 7).exp()
-    moved = normal(torch.kron(near, parts.movement * (smooth - parts.surface.constant)))
-    g = (parts.surface.mean(grid) + normal(smooth))[:, None] + moved.view(n, 3, 4)
-    g = g + normal(parts.drift * near)[..., None]
-    met = g[:, steps, places] + normal(parts.batches * torch.eye(3))[:, steps]
-    met = met + normal(prior.effect * torch.eye(6))
-    weights = (S * logsigmoid(met) + (N - S) * logsigmoid(-met)).sum(-1).softmax(0)
-    found, rates = model.predict(grid, coverage=0.9), g[:, -1].sigmoid()
-    assert_close(found.mean, weights @ rates, atol=0.02, rtol=0)
-    inside = weights @ ((found.lower < rates) & (rates < found.upper)).double()
+    movement = torch.kron(near, parts.movement * (smooth - parts.surface.constant))
+    shifts = parts.drift * near, parts.batches * torch.eye(3), prior.effect * torch.eye(6)
+
+    def latents(draws):
+        """On the grid at each time, and what each result met."""
+        steady, moved, drift, batches, runs = draws.split([4, 12, 3, 3, 6], -1)
+        g = (parts.surface.mean(grid) + steady)[:, None] + moved.view(-1, 3, 4) + drift[..., None]
+        return g, g[:, steps, places] + batches[:, steps] + runs
+
+    def likelihood(draws):
+        met = latents(draws)[1]
+        return (S * logsigmoid(met) + (N - S) * logsigmoid(-met)).sum(-1)
+
+    draws = elliptical_slice(torch.block_diag(smooth, movement, *shifts), likelihood)
+    found, rates = model.predict(grid, coverage=0.9), latents(draws)[0][:, -1].sigmoid()
+    assert_close(found.mean, rates.mean(0), atol=0.02, rtol=0)
+    inside = ((found.lower < rates) & (rates < found.upper)).double().mean(0)
     assert_close(inside, torch.full_like(inside, 0.9), atol=0.035, rtol=0)
 
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from torchkb.acquisition.base import Scorer
-from torchkb.acquisition.choices import Choices, best_choice
-from torchkb.acquisition.climb import climb
+from torchkb.acquisition.choices import Choices, best_choice, scores_of
+from torchkb.acquisition.climb import climb, with_slope
 from torchkb.acquisition.region import EmptyRegion, Objective, Predicate, Shortlist, sobol
 from torchkb.models.data import merge
 
@@ -17,6 +17,7 @@ _RAW_SAMPLES = 64  # from all over the box, for each step of the climb
 _RECENT = 64  # points tried last
 _STARTS = 5, 3  # from each of those
 _BROADEST = 16  # times as many starts, for a shortlist
+_FEW = 192
 _NEARBY = 256
 _NUDGE = 0.04
 _MOST_SAMPLES = 2**15  # in the search for a legal point
@@ -96,9 +97,9 @@ class Box:
         self, objective: Objective, tried: Tensor, seed: int, steps: int, breadth: int = 1
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Legal starts and the ends of their climbs, both `b x d`, and the ends' scores."""
-        starts = self._starts(objective, tried, seed, steps, breadth)
-        project = self._project if self.convex else None
-        ends, values = climb(self._relaxed(objective.score), self.bounds, starts, steps, project)
+        starts, slope = self._starts(objective, tried, seed, steps, breadth)
+        score, project = self._relaxed(objective.score), self._project if self.convex else None
+        ends, values = climb(score, self.bounds, starts, steps, project, slope)
         return starts.squeeze(-2), ends.squeeze(-2), values
 
     def _legal_best(
@@ -132,11 +133,12 @@ class Box:
     @torch.no_grad()
     def _starts(
         self, objective: Objective, tried: Tensor, seed: int, steps: int, breadth: int
-    ) -> Tensor:
+    ) -> tuple[Tensor, Tensor | None]:
         """`b x 1 x d`: the best few raw samples, and the best few of the points tried last.
 
         A peak among the data is too narrow for a blind sample to find in many dimensions, while
-        starts at the data alone would all climb the same peak.
+        starts at the data alone would all climb the same peak. Their slopes come too, where so few
+        are scored that this is cheaper than another call.
         """
         recent = tried[-_RECENT * breadth :].detach().to(self.bounds)
         if self.predicates and len(recent):  # They may bar a tried point, but not its peak.
@@ -145,18 +147,22 @@ class Box:
         recent = self._legal(recent)
         pools = self._sobol(max(steps, breadth) * _RAW_SAMPLES, seed), recent
         points, sizes = _some(torch.cat(pools)).unsqueeze(-2), [len(pool) for pool in pools]
-        scores = torch.cat([objective.score(X) for X in points.split(objective.chunk_size)])
-        parts = zip(points.split(sizes), scores.split(sizes), _STARTS, strict=True)
-        return torch.cat([X[value.topk(min(k * breadth, len(X))).indices] for X, value, k in parts])
+        if len(points) <= min(_FEW, objective.chunk_size):
+            scores, slopes = with_slope(self._relaxed(objective.score, legal=True), points)
+        else:
+            scores, slopes = scores_of(objective.score, points[:, 0], objective.chunk_size), None
+        parts = zip(scores.split(sizes), _STARTS, (0, sizes[0]), strict=True)
+        best = torch.cat([part.topk(min(k * breadth, len(part)))[1] + at for part, k, at in parts])
+        return points[best], None if slopes is None else slopes[best]
 
-    def _relaxed(self, score: Scorer) -> Scorer:
+    def _relaxed(self, score: Scorer, legal: bool = False) -> Scorer:
         """The score that is climbed: it has no slope in choices, and is −∞ where not allowed."""
         lattice, device = self.lattice, self.bounds.device
         ordered = torch.as_tensor(lattice.ordered, device=device) if lattice else None
 
         def relaxed(X: Tensor) -> Tensor:
             values = score(X if ordered is None else torch.where(ordered, X, X.detach()))
-            for allows in self.predicates:
+            for allows in () if legal else self.predicates:
                 values = values.where(allows(X.detach().squeeze(-2)), -torch.inf)
             return values
 

@@ -56,7 +56,7 @@ class Choices:
         if len(self.points) <= size:
             return Shortlist(self.points, -torch.inf)
         points = self._contenders(objective, size)
-        scores = _scores(objective.score, points, objective.chunk_size)
+        scores = scores_of(objective.score, points, objective.chunk_size)
         if scores.isnan().any():
             raise ValueError(_NAN)
         order = scores.argsort(descending=True, stable=True)[:size]
@@ -176,12 +176,13 @@ def survivors(
     sample = choices[:: max(1, len(choices) // _PROBES)].unsqueeze(-2)
     if (ceiling(sample) >= score(sample).max()).double().mean() > 0.5:
         return None
-    ceilings = _scores(ceiling, choices, step)
-    probed = _scores(score, choices[ceilings.topk(_PROBES + count).indices], step)
+    ceilings = scores_of(ceiling, choices, step)
+    probed = scores_of(score, choices[ceilings.topk(_PROBES + count).indices], step)
     return (~(ceilings < probed.topk(count).values[-1])).nonzero().squeeze(-1)
 
 
-def _scores(score: Scorer, choices: Tensor, step: int) -> Tensor:
+def scores_of(score: Scorer, choices: Tensor, step: int) -> Tensor:
+    """Of `n x d` choices, `step` at a time."""
     return torch.cat([score(chunk) for chunk in choices.unsqueeze(-2).split(step)])
 
 

@@ -13,18 +13,28 @@ _LONGEST, _GROWTH, _SHRINKAGE = 0.64, 16, 1 / 32
 _PROBE = 1e-4  # a step short enough to meet only the constraints that a point lies on
 
 
+@torch.enable_grad()
+def with_slope(score: Scorer, X: Tensor) -> tuple[Tensor, Tensor]:
+    """The scores of `b x q x d` points, and their gradients."""
+    values = score(X := X.detach().requires_grad_())
+    return values.detach(), torch.autograd.grad(values.sum(), X)[0]
+
+
+@torch.no_grad()
 def climb(
     score: Scorer,
     bounds: Tensor,
     X: Tensor,
     steps: int,
     project: Callable[[Tensor], Tensor] | None = None,
+    slope: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The ends (`b x q x d`) and their scores (`b`), of climbs from `b x q x d` starts.
 
     It is conjugate gradient ascent (Polak and Ribière 1969) whose line search tries every stride
     at once, so a step is two calls of `score` and never waits on the device. Strides are shares
     of the box, so one length suits every input. `project` moves points into a convex part of it.
+    `slope` is the gradient at the starts, if it is known.
     """
     lower, upper = bounds
     span, strides = upper - lower, X.new_tensor(_STRIDES).view(-1, 1, 1, 1)
@@ -43,19 +53,16 @@ def climb(
         return (a * b).sum((-2, -1), keepdim=True)
 
     for step in range(steps):
-        with torch.enable_grad():
-            X = X.detach().requires_grad_()
-            (slope,) = torch.autograd.grad(score(X).sum(), X)
-        with torch.no_grad():
-            slope = inward(slope * span).nan_to_num(0, 0, 0)
-            if step:
-                memory = dot(slope, slope - last_slope) / dot(last_slope, last_slope)
-                direction = inward(slope + memory.nan_to_num(0, 0).clamp(min=0) * direction)
-            direction, last_slope = direction if step else slope, slope
-            unit = (direction * dot(direction, direction).rsqrt()).nan_to_num(0, 0, 0)
-            tries = X.addcmul(strides, reach * unit * span).clamp(lower, upper)
-            tries = tries if project is None else project(tries)
-            values, taken = score(tries.flatten(0, 1)).view(len(strides), -1).max(0)
-            X, growth = tries[taken, members], (_GROWTH * strides[taken, 0]).clamp(min=_SHRINKAGE)
-            reach = (reach * growth).clamp(max=_LONGEST)
+        slope = with_slope(score, X)[1] if step or slope is None else slope
+        slope = inward(slope * span).nan_to_num(0, 0, 0)
+        if step:
+            memory = dot(slope, slope - last_slope) / dot(last_slope, last_slope)
+            direction = inward(slope + memory.nan_to_num(0, 0).clamp(min=0) * direction)
+        direction, last_slope = direction if step else slope, slope
+        unit = (direction * dot(direction, direction).rsqrt()).nan_to_num(0, 0, 0)
+        tries = X.addcmul(strides, reach * unit * span).clamp(lower, upper)
+        tries = tries if project is None else project(tries)
+        values, taken = score(tries.flatten(0, 1)).view(len(strides), -1).max(0)
+        X, growth = tries[taken, members], (_GROWTH * strides[taken, 0]).clamp(min=_SHRINKAGE)
+        reach = (reach * growth).clamp(max=_LONGEST)
     return X, values

@@ -1,6 +1,7 @@
 """KL-UCB optimism on a classifier's posterior."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -65,6 +66,8 @@ class qKLUCB(Forecasting):
             raise ValueError("The model has no train_inputs to count trials from: pass level.")
         self.model, self.constraints, self.maximize = model, constraints, maximize
         self.level, self.schedule = level, Level() if scale is None else Level(scale)
+        #: From `b x q x d` points to the k of `Level`, in (0, 1].
+        self.nearness: Callable[[Tensor], Tensor] | None = None
 
     def rule(self, lookahead: Lookahead) -> Rule:
         done = self._total(lookahead.belief)
@@ -72,7 +75,8 @@ class qKLUCB(Forecasting):
         def score(X: Tensor, forecast: Forecast) -> Tensor:
             log_effective = -forecast.v.log() - forecast.log_information
             logit = forecast.logit if self.maximize else -forecast.logit
-            upper = self._index(logit, log_effective, done + forecast.before)
+            near = 1.0 if self.nearness is None else self.nearness(X)
+            upper = self._index(logit, log_effective, done + forecast.before, near)
             if self.constraints:
                 feasible = log_feasibility(self.model, self.constraints, X)
                 return (logsigmoid(upper) + feasible).logsumexp(-1) - math.log(X.shape[-2])
@@ -116,10 +120,12 @@ class qKLUCB(Forecasting):
         total = belief.train_X.new_zeros(1) if belief.trials is None else belief.trials
         return total if (pending := self._pending(belief)) is None else total + pending[1].sum()
 
-    def _index(self, logit: Tensor, log_effective: Tensor, total: Tensor) -> Tensor:
+    def _index(
+        self, logit: Tensor, log_effective: Tensor, total: Tensor, nearness: Tensor | float = 1.0
+    ) -> Tensor:
         """The logit of U."""
         if self.level is None:
-            log_level = self.schedule.log(total.clamp(min=1).log() - log_effective)
+            log_level = self.schedule.log(total.clamp(min=1).log() - log_effective, nearness)
         else:
             log_level = torch.full_like(logit, float(self.level)).log()
         return kl_upper_from_logs(logit, log_level - log_effective)

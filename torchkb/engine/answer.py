@@ -1,9 +1,6 @@
 """The setting to recommend, and how it compares with another."""
 
-from typing import NamedTuple
-
 import torch
-from linear_operator.utils.cholesky import psd_safe_cholesky
 from torch import Tensor
 
 from torchkb.acquisition.base import RateAcquisition, Scorer
@@ -16,16 +13,6 @@ _STEPS = 8
 _CAUTION = 1.5
 # Standard deviations of the gain over a start: 95%, since the best of many gains is flattered.
 _BETTER = 1.65
-_GRID = 256  # quantiles of each latent, for the distribution of a difference of rates
-
-
-class Improvement(NamedTuple):
-    """A gain in the rate: its mean, a credible interval, and the chance that it is above 0."""
-
-    mean: float
-    lower: float
-    upper: float
-    probability: float
 
 
 class LowerBound(RateAcquisition):
@@ -94,18 +81,3 @@ def against(belief: Belief, X: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
     parts = zip(*map(read, torch.cat([other.unsqueeze(0), X]).split(4096)), strict=True)
     m, v, shared = (torch.cat(part) for part in parts)
     return m[1:] - m[0], (v[1:] + v[0] - 2 * shared[1:, 0]).clamp(min=1e-12)
-
-
-@torch.no_grad()
-def improvement(belief: Belief, new: Tensor, old: Tensor, coverage: float) -> Improvement:
-    """The rate at `new` (`d`) less that at `old`."""
-    if torch.equal(new, old):
-        return Improvement(0.0, 0.0, 0.0, 0.0)
-    m, covariance = belief.joint(torch.stack([new, old]))
-    z = torch.special.ndtri((torch.arange(_GRID, dtype=m.dtype, device=m.device) + 0.5) / _GRID)
-    rates = belief.link(m + torch.cartesian_prod(z, z) @ psd_safe_cholesky(covariance).mT)
-    gains = rates[:, 0] - rates[:, 1]
-    lower, upper = gains.quantile(m.new_tensor([1 - coverage, 1 + coverage]) / 2).tolist()
-    gap, variance = against(belief, new.unsqueeze(0), old)
-    mean = -belief.link.mean(m, covariance.diagonal()).diff()
-    return Improvement(float(mean), lower, upper, float(torch.special.ndtr(gap / variance.sqrt())))

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from torchkb.models import BernoulliGP
-from torchkb.models.belief import Belief, Reader
+from torchkb.models.belief import Reader, SparseBelief
 from torchkb.models.data import merge
 from torchkb.numerics.links import Link
 
@@ -25,7 +25,7 @@ _WORK = 2**20  # entries of the covariances that are held at once
 class AverageBelief:
     """`whole`, on average over `k x c` contexts with `k` weights that add up to 1."""
 
-    whole: Belief
+    whole: SparseBelief
     contexts: Tensor
     weights: Tensor
 
@@ -36,6 +36,9 @@ class AverageBelief:
 
     def guarded(self) -> "AverageBelief":
         return replace(self, whole=self.whole.guarded())
+
+    def bolder(self, step: float) -> "AverageBelief":
+        return replace(self, whole=self.whole.bolder(step))
 
     def marginals(self, X: Tensor) -> tuple[Tensor, Tensor]:
         m, v, _ = self._linearised(X)

@@ -24,7 +24,14 @@ from torchkb.models.priors import Hyperpriors, Layout
 
 # Edges are sharp and a single row may be at fault, so this is rougher than the prior of a rate.
 _PRIOR = Hyperpriors(
-    roughness=LogNormal(6.0, 1.5), lengthscale=LogNormal(0.2, 0.5), point_effect=LogNormal(2.0, 1.5)
+    amplitude=LogNormal(2.0, 1.0),
+    tilt=LogNormal(2.5, 0.6),
+    pairs=LogNormal(1.0, 0.7),
+    roughness=LogNormal(6.0, 1.5),
+    lengthscale=LogNormal(0.2, 0.5),
+    relevance=LogNormal(1.0, 1.0),
+    point_effect=LogNormal(2.0, 1.5),
+    focus=0.0,
 )
 _PROOF = 4.0  # errors gather once their Bayes factor exceeds this times the calls
 _FEW = 12

@@ -12,8 +12,9 @@ from torchkb.acquisition.derived import none_of
 from torchkb.acquisition.region import EmptyRegion
 from torchkb.domains import Setting
 from torchkb.engine import stopping
-from torchkb.engine.answer import Improvement, LowerBound, improvement
+from torchkb.engine.answer import LowerBound
 from torchkb.engine.contexts import averaged
+from torchkb.engine.intervals import Improvement, improvement, predict
 from torchkb.engine.ranking import ranked
 from torchkb.engine.scope import EVERYTHING, Scope
 from torchkb.engine.state import State
@@ -76,12 +77,12 @@ class Reading(State):
         """How much better the answer's rate is than that of `than`."""
         coverage, offer = probability("coverage", coverage, closed=False), self.offer_in(scope)
         new, old = offer.encode([*offer.decode(self._leader("compare", scope).unsqueeze(0)), than])
-        return improvement(self.model_in(scope.context, _REPORTED).belief(), new, old, coverage)
+        return improvement(self.model_in(scope.context, _REPORTED), new, old, coverage)
 
     def predict(self, settings: Sequence[Setting], coverage: float) -> Prediction:
         """The success rate at n settings, each in its own context."""
         if all(len(setting.context) == len(self.inputs.observed) for setting in settings):
-            parts = torch.stack(self.tracker.model.predict(self.encode(settings), coverage))
+            parts = torch.stack(predict(self.tracker.model, self.encode(settings), coverage))
         else:
             groups: dict[tuple[Any, ...], list[int]] = {}
             for place, setting in enumerate(settings):
@@ -89,7 +90,7 @@ class Reading(State):
             parts = (X := self.offer.encode(settings)).new_empty(4, len(X))
             for context, places in groups.items():
                 model = self.model_in(dict(context), _REPORTED)
-                parts[:, places] = torch.stack(model.predict(X[places], coverage))
+                parts[:, places] = torch.stack(predict(model, X[places], coverage))
         mean, lower, upper, worth = parts
         if self.maximize:
             return Prediction(mean, lower, upper, worth)

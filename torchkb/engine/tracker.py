@@ -138,8 +138,7 @@ class Tracker:
 
 
 def _build(settings: Settings, layout: Layout, results: Results, kinds: frozenset[str]) -> Stage:
-    prior = settings.prior_from_start if layout.start and not layout.finite else settings.prior
-    model = classifier(*_arguments(results, 0, kinds), layout, prior, kinds)
+    model = classifier(*_arguments(results, 0, kinds), layout, settings.prior_for(layout), kinds)
     model.model.tolerance = settings.tolerance
     return Stage(model, len(results))
 

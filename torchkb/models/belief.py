@@ -25,7 +25,7 @@ MAX_JOINT = 2**28  # numbers in a joint covariance (2 GB)
 # A row of a table may be an outlier that no column foretells. Looking for one costs a run of every
 # row, so it pays once a study has spent more than that. The extra variance of an untried row is
 # 1 when the information so far, shared out, would give each row this much; and it grows to a limit.
-_AFFORDABLE, _WIDEST = 12.0, 9.0
+_AFFORDABLE, _WIDEST = 18.0, 9.0
 
 
 class Belief(Protocol):
@@ -135,6 +135,12 @@ class SparseBelief:
 
     def guarded(self) -> "SparseBelief":
         return self if self.table_rows is None else self._guarded
+
+    def bolder(self, step: float) -> "SparseBelief":
+        """With the mean as it is under e^step times the prior's covariance, to first order."""
+        slope = self.q.root @ (self.q.root.mT @ self.q.mean.unsqueeze(-1))
+        slope = torch.linalg.solve_triangular(self.root.mT, slope, upper=True)
+        return replace(self, weights=self.weights + step * slope.mT)
 
     def marginals(self, X: Tensor) -> tuple[Tensor, Tensor]:
         return self.marginals_by(lambda rows: self.smooth(rows, self.block(rows)), X, self.width)

@@ -27,9 +27,9 @@ from torchkb.models.labels import column_labels, match_columns, match_results
 from torchkb.models.latent import LatentGP
 from torchkb.models.likelihood import BinomialLikelihood
 from torchkb.models.posterior import LatentPosterior, LinkTransform, OutcomePosterior, RatePosterior
-from torchkb.models.priors import Hyperpriors, Layout
+from torchkb.models.priors import IN_A_TABLE, Hyperpriors, Layout
 from torchkb.models.rows import Rows
-from torchkb.models.surface import SurfaceKernel
+from torchkb.models.surface_kernel import SurfaceKernel
 from torchkb.numerics.checks import probability, whole
 from torchkb.numerics.links import LINKS
 from torchkb.numerics.memory import rows_per_chunk
@@ -106,11 +106,12 @@ class BernoulliGP(Model, FantasizeMixin):
             if X.shape[-2]:
                 input_transform.to(X).train()(X)  # it learns its bounds here, and then keeps them
             inputs = input_transform.to(X).preprocess_transform(X).detach()
+        priors = IN_A_TABLE if point_effect else Hyperpriors()
         if covar_module is None:
             _warn_if_unscaled(inputs)
             layout = Layout.guessed(inputs, dome=0 if maximize is None else 1 if maximize else -1)
-            covar_module = SurfaceKernel(inputs, LINKS[link], layout, Hyperpriors())
-        effect_prior = Hyperpriors().point_effect.times(LINKS[link].unit_variance)
+            covar_module = SurfaceKernel(inputs, LINKS[link], layout, priors)
+        effect_prior = priors.point_effect.times(LINKS[link].unit_variance)
         effect = Uncertain([effect_prior], X, first=2) if point_effect else None
         prior = Hyperparameters(covar_module, mean_module, input_transform, effect).to(X)
         rows = Rows.of(X, successes, trials, LINKS[link])

@@ -13,7 +13,7 @@ from torchkb.models.bernoulli_gp import BernoulliGP, with_latent
 from torchkb.models.disturbances import NO_BATCH, DisturbedKernel
 from torchkb.models.doubt import Uncertain
 from torchkb.models.priors import Hyperpriors, Layout
-from torchkb.models.surface import SurfaceKernel
+from torchkb.models.surface_kernel import SurfaceKernel
 from torchkb.numerics.links import LINKS
 
 

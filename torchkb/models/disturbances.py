@@ -18,7 +18,8 @@ from torch import Tensor
 from torchkb.models.data import key_uniforms, row_keys
 from torchkb.models.doubt import Uncertain
 from torchkb.models.priors import Hyperpriors, Layout
-from torchkb.models.surface import Surface, SurfaceKernel
+from torchkb.models.surface import Surface
+from torchkb.models.surface_kernel import SurfaceKernel
 from torchkb.numerics.links import LINKS
 
 KINDS = "runs", "batches", "drift"  # drift includes movement

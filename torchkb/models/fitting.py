@@ -19,7 +19,7 @@ from torchkb.models.features import Features
 from torchkb.models.hyperparameters import Hyperparameters
 from torchkb.models.rows import Rows
 from torchkb.models.sites import ROUGH_TOLERANCE, Counts, Solution, shrinkage, solve
-from torchkb.models.surface import ROUGHNESS
+from torchkb.models.surface_kernel import ROUGHNESS
 from torchkb.numerics.lbfgs import minimize
 from torchkb.numerics.linalg import identity_like
 from torchkb.numerics.links import Link
@@ -27,7 +27,8 @@ from torchkb.numerics.links import Link
 # A coarse search on few rows and inducing points, then a short one on more of both.
 _COARSE_ROWS, _COARSE_EVALUATIONS = 2048, 60
 _FINE_ROWS, _FINE_EVALUATIONS = 8192, 12
-_GAIN = 0.02  # nats; a smaller gain in evidence changes no decision
+# Nats. A smaller gain in evidence changes no decision, nor does one that is spread over many rows.
+_GAIN, _GAIN_PER_ROW = 0.02, 2e-4
 # Doubt is learned in rounds, each at fixed sites, until one gains little.
 _ROUNDS, _ROUND_EVALUATIONS, _ROUND_GAIN, _STEP_GAIN = 5, 12, 3.0, 0.04
 _DOUBT_ROWS, _DOUBT_INDUCING = 512, 256  # with more rows, the short search follows
@@ -131,7 +132,8 @@ class _Search:
             n: torch.full_like(p, n.endswith(".log_width")) for n, p in self.parameters.items()
         }
         lower, upper = (torch.where(self.pack(widths) > 0, x, end) for end in self._bounds())
-        return minimize(self.loss, x, (lower, upper), _GAIN, evaluations)
+        gain = max(_GAIN, _GAIN_PER_ROW * self.rows.X.shape[-2])
+        return minimize(self.loss, x, (lower, upper), gain, evaluations)
 
     def _bounds(self) -> tuple[Tensor, Tensor]:
         lower, upper = {}, {}

@@ -7,14 +7,14 @@ from botorch.models.transforms.input import InputTransform
 from gpytorch import Module
 from gpytorch.kernels import Kernel
 from gpytorch.means import Mean
+from gpytorch.priors import Prior as GPyTorchPrior
 from torch import Tensor
-from torch.distributions import TransformedDistribution
 
 from torchkb.models.copies import clone, frozen, plain_clone
 from torchkb.models.covariance import Covariance, Prior
 from torchkb.models.doubt import Uncertain
 from torchkb.models.kernel_function import KernelFunction
-from torchkb.models.surface import SurfaceKernel
+from torchkb.models.surface_kernel import SurfaceKernel
 
 
 class Hyperparameters(Module):
@@ -81,7 +81,7 @@ class Hyperparameters(Module):
         super()._apply(fn, recurse)
         for part in self.modules():
             # A prior such as the log-normal keeps a copy of its buffers, which `to` leaves behind.
-            if isinstance(part, TransformedDistribution):
+            if isinstance(part, GPyTorchPrior) and hasattr(part, "base_dist"):
                 for name, buffer in part.named_buffers(recurse=False):
                     setattr(part, name, buffer)
         return self

@@ -21,7 +21,7 @@ from torchkb.models.hyperparameters import Hyperparameters
 from torchkb.models.rows import Rows
 from torchkb.models.sites import ROUGH_TOLERANCE, TOLERANCE, Counts, differentiable, solve
 from torchkb.models.sketch import sketch
-from torchkb.models.surface import DomeMean
+from torchkb.models.surface_kernel import DomeMean
 from torchkb.numerics.links import Link
 
 _SLACK = 1.25  # new points join the inducing points until the budget is exceeded by this factor
@@ -137,7 +137,7 @@ class LatentGP(ApproximateGP):
         if (belief := sketch(self.belief(), X, successes, trials)) is None:
             return None
         model = copy(self)
-        vars(model)["_remembered"], model.rows = (self.prior.signature(), belief), belief.rows
+        model._remembered, model.rows = (self.prior.signature(), belief), belief.rows  # noqa: SLF001
         return model
 
     def __getstate__(self) -> dict[str, Any]:

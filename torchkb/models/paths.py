@@ -14,7 +14,7 @@ from torchkb.models.bernoulli_gp import BernoulliGP
 from torchkb.models.copies import frozen
 from torchkb.models.covariance import JITTER
 from torchkb.models.data import key_uniforms
-from torchkb.models.surface import SurfaceKernel
+from torchkb.models.surface_kernel import SurfaceKernel
 from torchkb.numerics.memory import rows_per_chunk
 
 _FEATURES = 1024

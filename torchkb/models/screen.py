@@ -26,7 +26,8 @@ def loose_marginals(belief: SparseBelief, sign: int) -> Callable[[Tensor], tuple
     def exact(X: Tensor) -> tuple[Tensor, ...]:
         return prior.mean(X), prior.covariance.variance(X), belief.block(X) @ columns
 
-    read, mean_error, error = exact, Z.new_zeros(()), Z.new_zeros(())
+    read: Callable[[Tensor], tuple[Tensor, ...]] = exact
+    mean_error = error = Z.new_zeros(())
     if isinstance(prior.covariance, Surface) and prior.mean_module == prior.covariance.mean:
         single = prior.covariance.in_single_precision(Z, columns)
         probes = torch.cat([Z, 1 - Z.flip(-2)], -2)

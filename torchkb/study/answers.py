@@ -9,9 +9,9 @@ from torch import Tensor
 from torchkb.acquisition.lookahead import MAX_POINTS
 from torchkb.domains import Domain, Inputs
 from torchkb.engine import Engine, Recommendation, crossing
-from torchkb.engine.answer import Improvement
 from torchkb.engine.effects import Effect, Share, effects
 from torchkb.engine.findings import Finding, ModelWarning
+from torchkb.engine.intervals import Improvement
 from torchkb.models import Prediction
 from torchkb.numerics.checks import probability, whole
 from torchkb.study import certificate, exchange

@@ -1,9 +1,16 @@
 """Optimism: few failures along the way."""
 
+from collections.abc import Callable
+from operator import mul
+
+from torch import Tensor
+
 from torchkb.acquisition import qKLUCB
 from torchkb.acquisition.region import Region
 from torchkb.engine.strategy import Maximizing, Request
 from torchkb.engine.tracker import Tracker
+
+_RECENT = 0.35  # the share of the results that say where the search is
 
 
 class Optimism(Maximizing):
@@ -13,14 +20,27 @@ class Optimism(Maximizing):
     steps = 1
 
     def acquisition(self, tracker: Tracker, region: Region, request: Request) -> qKLUCB:
-        acq = qKLUCB(
-            tracker.model,
-            X_pending=request.pending,
-            trials=request.trials,
-            pending_trials=request.pending_trials,
-        )
-        acq.schedule = tracker.settings.level
+        layout, settings = tracker.layout, tracker.settings
+        acq = qKLUCB(tracker.model, X_pending=request.pending, trials=request.trials)
+        acq.pending_trials = request.pending_trials
+        acq.schedule = settings.level if layout.finite else settings.level_in_a_space
+        if not (layout.finite or layout.start) and len(tracker.results):
+            acq.nearness = _nearness(tracker)
         return acq
+
+
+def _nearness(tracker: Tracker) -> Callable[[Tensor], Tensor]:
+    """1 / (1 + locality · √inputs · squared distance from the mean of the recent settings).
+
+    With many inputs, some far corner is always plausible, and a trial there says little about the
+    peak. So optimism is less far from where the search is. Means are not discounted, nor is the
+    level's growth in the long run. Choices and contexts add no distance.
+    """
+    X, layout = tracker.results.X, tracker.layout
+    middle = X[-max(4, int(_RECENT * len(X))) :].mean(0)
+    rate = tracker.settings.locality * layout.inputs**0.5
+    weights = X.new_tensor([*map(mul, layout.ordered, layout.domes)]) * rate
+    return lambda X: (1 + (X - middle).square() @ weights).reciprocal()
 
 
 STRATEGY = Optimism
