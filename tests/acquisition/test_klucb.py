@@ -34,7 +34,7 @@ def test_the_default_level_counts_pending_trials():
     model, X = arms([3, 10], [20, 30])
     p, _, _, n = (t[0].item() for t in model.predict(X))
     acq = KLUCB(model, X_pending=X[1:], pending_trials=[50], scale=0.6)
-    level = 0.6 * (math.log(1 + 100 / n) + 1.5 * math.log(1 + 100 / n / 100))
+    level = 0.6 * (math.log(1 + 100 / n) + 1.5 * math.log(1 + 100 / n / 1000))
     assert acq(X[:1]).item() == pytest.approx(index(p, n, level))
 
 

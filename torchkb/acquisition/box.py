@@ -89,7 +89,7 @@ class Box:
     def cover(
         self, leader: Tensor, tried: Tensor, count: int, random: np.random.Generator
     ) -> Tensor:
-        nearby = self._around(leader, max(1, 512 // count), random)
+        nearby = self._around(leader, max(1, 256 // count), random)
         everywhere = self._sobol(count, int(random.integers(2**31)))
         return _some(torch.cat([everywhere, nearby, self._legal(tried[-count:])]))
 
@@ -169,7 +169,7 @@ class Box:
         return relaxed
 
     def _around(self, point: Tensor, stride: int, random: np.random.Generator) -> Tensor:
-        distances = np.geomspace(0.01, 0.5, _NEARBY)[:, None]
+        distances = np.geomspace(0.01, 0.8, _NEARBY)[:, None]
         steps = point.new_tensor(random.normal(size=(_NEARBY, len(point))) * distances)
         return self._legal(point + steps[::stride] * self.bounds.diff(dim=0))
 

@@ -17,17 +17,17 @@ class Hyperpriors(NamedTuple):
 
     # Much narrower cannot reach rare rates; much wider makes the Gaussian q fit 0 of 40 badly.
     constant: LogNormal = LogNormal(9.0, 0.5)
-    amplitude: LogNormal = LogNormal(1.8, 1.2)  # wide, since effects may be tiny
-    tilt: LogNormal = LogNormal(3.5, 0.9)  # a tilt of 8 moves an input's peak by the whole box
-    pairs: LogNormal = LogNormal(1.2, 0.7)
+    amplitude: LogNormal = LogNormal(1.8, 1.0)  # wide, since effects may be tiny
+    tilt: LogNormal = LogNormal(2.8, 0.7)  # a tilt of 8 moves an input's peak by the whole box
+    pairs: LogNormal = LogNormal(1.1, 0.7)
     roughness: LogNormal = LogNormal(2.0, 1.5)  # the Matérn's variance
     # Any input may prove irrelevant, but not all at once: a surface believed flat is not explored.
     lengthscale: LogNormal = LogNormal(0.22, 0.25)  # it grows with √d, as distances in the cube do
-    relevance: LogNormal = LogNormal(1.0, 0.8)
+    relevance: LogNormal = LogNormal(1.0, 1.0)
     point_effect: LogNormal = LogNormal(0.012, 1.8)
     disturbance: LogNormal = LogNormal(0.01, 2.0)  # the variance of each, see `disturbances.py`
     irregularity: float = 1.0  # scales how far each input's effect may depart from the dome
-    focus: float = 0.5
+    focus: float = 0.6
 
 
 #: A table's rows were not drawn around a peak, and a narrow one may lie anywhere among them.

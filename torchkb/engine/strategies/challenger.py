@@ -11,10 +11,10 @@ from torchkb.engine.strategy import Maximizing, Request
 from torchkb.engine.tracker import Tracker
 from torchkb.models import BernoulliGP
 
-_RIVALS = 48
+_RIVALS = 40
 # The model is least to be trusted far below the peak, yet that is where a wide lever would have it
 # look. So a trial's worth is discounted by exp(this × its latent mean).
-_NEARNESS = 0.6
+_NEARNESS = 0.5
 
 
 class Challenger(Maximizing):

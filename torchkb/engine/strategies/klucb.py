@@ -11,6 +11,7 @@ from torchkb.engine.strategy import Maximizing, Request
 from torchkb.engine.tracker import Tracker
 
 _RECENT = 0.35  # the share of the results that say where the search is
+_LEAST = 0.15  # nearness, however far
 
 
 class Optimism(Maximizing):
@@ -30,7 +31,7 @@ class Optimism(Maximizing):
 
 
 def _nearness(tracker: Tracker) -> Callable[[Tensor], Tensor]:
-    """1 / (1 + locality · √inputs · squared distance from the mean of the recent settings).
+    """It falls as 1 / (1 + locality · √inputs · squared distance from the recent settings' mean).
 
     With many inputs, some far corner is always plausible, and a trial there says little about the
     peak. So optimism is less far from where the search is. Means are not discounted, nor is the
@@ -40,7 +41,7 @@ def _nearness(tracker: Tracker) -> Callable[[Tensor], Tensor]:
     middle = X[-max(4, int(_RECENT * len(X))) :].mean(0)
     rate = tracker.settings.locality * layout.inputs**0.5
     weights = X.new_tensor([*map(mul, layout.ordered, layout.domes)]) * rate
-    return lambda X: (1 + (X - middle).square() @ weights).reciprocal()
+    return lambda X: _LEAST + (1 - _LEAST) / (1 + (X - middle).square() @ weights)
 
 
 STRATEGY = Optimism
