@@ -69,7 +69,7 @@ def test_a_joint_batch_is_no_worse_than_a_sequential_one(where):
     (first, values), (joint, more) = (select(acq, 4, **where, sequential=s) for s in (True, False))
     assert_close(acq(first)[0], values.mean())
     assert_close(acq(joint)[0], more.mean())
-    assert more.mean() >= values.mean()
+    assert acq(joint)[0] >= acq(first)[0]
     assert torch.equal(acq.X_pending, pending)
 
 

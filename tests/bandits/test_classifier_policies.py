@@ -9,6 +9,7 @@ from scipy import integrate, special, stats
 
 from torchkb import KLUCB, BernoulliGP, bandits
 from torchkb.engine import Settings
+from torchkb.models.sites import TOLERANCE
 
 ARMS = torch.tensor([[0.0], [0.3], [0.4], [1.0]], dtype=torch.float64)
 PLAYS = [(0, 1), (1, 6), (3, 0), (1, 8)]
@@ -36,10 +37,12 @@ def test_our_policy_is_the_acquisition_function_on_the_refit_schedule(
 ):
     plays = (PLAYS * decisions)[:decisions]
     model = classifier(plays).fit() if decisions == FIRST_FIT else classifier(plays)
-    index = replayed(bandits.ClassifierKLUCB(**settings), ARMS, plays, batch=10)
-    assert special.expit(index) == pytest.approx(
-        KLUCB(model, **settings)(ARMS[:, None]).numpy(), abs=2e-3
-    )
+    expected = special.logit(KLUCB(model, **settings)(ARMS[:, None]).numpy())
+    exact = bandits.ClassifierKLUCB(**settings, _engine=Settings(tolerance=TOLERANCE))
+    assert replayed(exact, ARMS, plays, batch=10) == pytest.approx(expected, abs=2e-3)
+    # A loop solves its sites only so far that the latent is off by 0.02 standard deviations.
+    quick = replayed(bandits.ClassifierKLUCB(**settings), ARMS, plays, batch=10)
+    assert quick == pytest.approx(expected, abs=0.03)
 
 
 def test_latent_ucb(replayed, latent):

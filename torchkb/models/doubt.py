@@ -15,6 +15,9 @@ from gpytorch import Module
 from torch import Tensor
 
 MEMBERS = 4
+FARTHEST = 12.0  # from its hyperprior's median that a hyperparameter may go, in spreads
+#: Of an `Uncertain`'s parameters. A posterior is never wider than its prior.
+LIMITS = {"centre": (-FARTHEST, FARTHEST), "log_width": (-FARTHEST, 0.0)}
 # Each member's side of the posterior's centre, for hyperparameters in turn.
 _SIDES = (1, 1, -1, -1), (1, -1, -1, 1), (-1, -1, 1, 1), (-1, 1, 1, -1)
 

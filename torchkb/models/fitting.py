@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torchkb.models import inducing
 from torchkb.models.copies import clone
-from torchkb.models.doubt import MEMBERS
+from torchkb.models.doubt import FARTHEST, LIMITS, MEMBERS, Uncertain
 from torchkb.models.evidence import site_evidence
 from torchkb.models.features import Features
 from torchkb.models.hyperparameters import Hyperparameters
@@ -32,7 +32,6 @@ _GAIN, _GAIN_PER_ROW = 0.02, 2e-4
 # Doubt is learned in rounds, each at fixed sites, until one gains little.
 _ROUNDS, _ROUND_EVALUATIONS, _ROUND_GAIN, _STEP_GAIN = 5, 12, 3.0, 0.04
 _DOUBT_ROWS, _DOUBT_INDUCING = 512, 256  # with more rows, the short search follows
-_FARTHEST = 12.0  # from its hyperprior's median that a hyperparameter may go, in spreads
 
 
 def learn(model: Hyperparameters, rows: Rows, link: Link, num_inducing: int) -> Rows:
@@ -74,6 +73,9 @@ class _Search:
     def __init__(self, model: Hyperparameters, batch: torch.Size, link: Link) -> None:
         self.model, self.link = model, link
         self.parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        self.doubts = [
+            (n, part) for n, part in model.named_modules() if isinstance(part, Uncertain)
+        ]
         # Members are separate problems only if none shares a parameter with another.
         parts = (model.covar_module, model.mean_module, model.input_transform)
         separate = all(p.shape[: len(batch)] == batch for p in self.parameters.values()) and all(
@@ -122,28 +124,27 @@ class _Search:
         Independent doubts underrate it: a member with the wrong relevances has little use for it.
         """
         free = {name: torch.zeros_like(p) for name, p in self.parameters.items()}
-        free.get("covar_module.sizes.centre", x.new_empty(1))[..., ROUGHNESS] = _FARTHEST
+        free.get("covar_module.sizes.centre", x.new_empty(1))[..., ROUGHNESS] = FARTHEST
         loss = partial(self.mean_loss, members=False)
         return minimize(loss, x, (x, x + self.pack(free)), _STEP_GAIN, _ROUND_EVALUATIONS)[0]
 
     def run(self, x: Tensor, evaluations: int) -> tuple[Tensor, Tensor]:
         """Search for the best single values. Widths stay as they are."""
-        widths = {
-            n: torch.full_like(p, n.endswith(".log_width")) for n, p in self.parameters.items()
-        }
-        lower, upper = (torch.where(self.pack(widths) > 0, x, end) for end in self._bounds())
+        widths = {f"{name}.log_width": torch.ones_like(u.log_width) for name, u in self.doubts}
+        held = self.pack({n: torch.zeros_like(p) for n, p in self.parameters.items()} | widths) > 0
+        lower, upper = (torch.where(held, x, end) for end in self._bounds())
         gain = max(_GAIN, _GAIN_PER_ROW * self.rows.X.shape[-2])
         return minimize(self.loss, x, (lower, upper), gain, evaluations)
 
     def _bounds(self) -> tuple[Tensor, Tensor]:
         lower, upper = {}, {}
+        limits = {f"{name}.{own}": ends for name, _ in self.doubts for own, ends in LIMITS.items()}
         for name, parameter, constraint in self.model.named_parameters_and_constraints():
             ends = -torch.inf, torch.inf
             # BoTorch's kernels leave their constraints for the optimiser to keep.
             if constraint is not None and not constraint.enforced:
                 ends = constraint.lower_bound, constraint.upper_bound
-            elif name.endswith((".centre", ".log_width")):
-                ends = -_FARTHEST, _FARTHEST if name.endswith(".centre") else 0
+            ends = limits.get(name, ends)
             lower[name], upper[name] = (torch.zeros_like(parameter) + end for end in ends)
         return self.pack(lower), self.pack(upper)
 
