@@ -1,5 +1,8 @@
 """Which of the distinct points serve as inducing points."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -10,6 +13,7 @@ FEW = 128  # up to here, every point is one
 MOST = 512  # the automatic choice stops here
 LIMIT = 8192  # the most that can be asked for
 _POOL = 4096
+_WHOLE = 2**19  # entries of a matrix that costs less than a call of the kernel for each pivot
 _NEGLIGIBLE = 0.2  # twice the nats of ELBO that the points left out may cost
 
 
@@ -43,7 +47,7 @@ def choose(covariance: Covariance, X: Tensor, precision: Tensor, count: int) -> 
     luck = -key_uniforms(row_keys(points) + 1).log()
     priority = (weights + 1e-12) / luck.sqrt()
 
-    column = covariance.against(points)
+    kernel_row = _kernel_rows(covariance, points)
     left = (covariance.variance(points) + JITTER).expand(weights.shape).clone()
     factor = X.new_zeros(*X.shape[:-2], min(count, pool.shape[-1]), pool.shape[-1])
     pivots = []
@@ -52,7 +56,7 @@ def choose(covariance: Covariance, X: Tensor, precision: Tensor, count: int) -> 
             break
         pivot = (priority * left).argmax(-1, keepdim=True)
         done = factor[..., :k, :]
-        row = column(take_rows(points, pivot)) - take_rows(done.mT, pivot) @ done
+        row = kernel_row(pivot) - take_rows(done.mT, pivot) @ done
         row = row.squeeze(-2) * left.gather(-1, pivot).rsqrt()
         factor[..., k, :] = row
         left.addcmul_(row, row, value=-1).clamp_(min=JITTER)
@@ -60,3 +64,11 @@ def choose(covariance: Covariance, X: Tensor, precision: Tensor, count: int) -> 
         pivots.append(pivot)
     marked = torch.zeros_like(precision, dtype=torch.bool)
     return marked.scatter_(-1, pool.gather(-1, torch.cat(pivots, -1)), True)
+
+
+def _kernel_rows(covariance: Covariance, points: Tensor) -> Callable[[Tensor], Tensor]:
+    """From `batch x 1` indices to those rows of the kernel matrix, which is kept if it is small."""
+    block = covariance.against(points)
+    if points.shape[:-1].numel() * points.shape[-2] <= _WHOLE:
+        return partial(take_rows, block(points))
+    return lambda index: block(take_rows(points, index))
