@@ -1,4 +1,4 @@
-"""The parameters of public callables, in the form that tests/fixtures/api_1.json keeps."""
+"""The parameters of public callables, in the form that tests/fixtures/api_*.json keep."""
 
 import inspect
 

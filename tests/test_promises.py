@@ -16,21 +16,26 @@ from tests.helpers import line
 from tests.signatures import parameters
 from torchkb import BernoulliGP, Study
 from torchkb.integrations import ax
+from torchkb.study import EmptyRegion
 
 FIXTURES = Path(__file__).parent / "fixtures"
-RELEASED = json.loads((FIXTURES / "api_1.json").read_text())
+# Each release's file has the names that it added or changed.
+RELEASED = [
+    pytest.param(name, released, id=f"{path.stem}-{name}")
+    for path in sorted(FIXTURES.glob("api_*.json"))
+    for name, released in json.loads(path.read_text()).items()
+]
 
 
-@pytest.mark.parametrize("name", RELEASED)
-def test_a_released_call_still_binds(name):
+@pytest.mark.parametrize(("name", "released"), RELEASED)
+def test_a_released_call_still_binds(name, released):
     found = pkgutil.resolve_name(name)
-    assert callable(found) or RELEASED[name] is None
-    if RELEASED[name] is None:
+    if released is None:
         return
     now = {
         parameter: (i, kind, must) for i, (parameter, kind, must) in enumerate(parameters(found))
     }
-    for place, (parameter, kind, required) in enumerate(RELEASED[name]):
+    for place, (parameter, kind, required) in enumerate(released):
         new_place, new_kind, now_required = now.pop(parameter)
         assert new_kind == kind
         assert required or not now_required
@@ -74,6 +79,46 @@ def test_a_table_of_format_1(tmp_path):
     ]
 
 
+def test_a_study_file_of_format_2_opens_whole_and_goes_on(tmp_path):
+    study = Study(storage=shutil.copy(FIXTURES / "study_2_space.db", tmp_path))
+    history = study.history
+    statuses = ["retracted", *["done"] * 8, "cancelled", "error", "pending"]
+    assert [r.status for r in history] == statuses
+    assert [r.successes for r in history[:9]] == [n + 0.5 for n in range(9)]
+    assert (history[7].params, history[7].context) == (
+        {"rate": 0.1, "n": 8, "mode": "α"},
+        {"load": 2},
+    )
+    assert (history[10].error, study.total_trials) == ("no power", 80)
+    assert study.start == {"rate": 0.1, "n": 2, "mode": "α"}
+    assert study.best().params["n"] > 6
+    study.tell(study.pending[0], 9.5)
+    # The revision allows n up to 20, and the constraint still holds.
+    (asked,) = study.ask(context={"load": 1}, fixed={"n": 11})
+    assert asked.id == 12
+    with pytest.raises(EmptyRegion):
+        study.ask(context={"load": 1}, fixed={"n": 12})
+
+
+def test_a_revised_table_of_format_2(tmp_path):
+    table = Study(storage=shutil.copy(FIXTURES / "study_2_table.db", tmp_path))
+    assert [(r.index, r.params["base"], r.successes) for r in table.history] == [
+        (1, "k", 1),
+        (3, "na", 15),
+        (2, "k", None),
+    ]
+    assert (table.maximize, table.best().index) == (False, 1)
+    assert table.ask()[0].index == 0  # "discover" has one row left
+
+
+def test_a_state_dict_of_format_2_gives_the_same_predictions():
+    saved = torch.load(FIXTURES / "state_dict_2.pt", weights_only=True)
+    model = BernoulliGP(saved["X"], saved["Y"], 10, num_inducing=6, point_effect=True)
+    model.load_state_dict(saved["state_dict"])
+    found = model.predict(1 - saved["X"])
+    assert_close((found.mean, found.upper), (saved["mean"], saved["upper"]), atol=1e-5, rtol=0)
+
+
 def test_a_state_dict_of_format_1_gives_the_same_predictions():
     saved = torch.load(FIXTURES / "state_dict_1.pt", weights_only=True)
     model = BernoulliGP(line(9), [0, 1, 4, 9, 8, 3, 1, 5, 0], 10, num_inducing=5, point_effect=True)
@@ -91,7 +136,8 @@ def test_a_batched_state_dict_of_format_1_loads_and_is_saved_again():
         state = model.state_dict()
 
 
-def test_a_released_ax_client_goes_on():
-    client = Client.load_from_json_file(str(FIXTURES / "ax_client_1.json"))
+@pytest.mark.parametrize(("release", "trials"), [(1, 4), (2, 5)])
+def test_a_released_ax_client_goes_on(release, trials):
+    client = Client.load_from_json_file(str(FIXTURES / f"ax_client_{release}.json"))
     assert ax.best(client).params["heat"] > 70
-    assert [*client.get_next_trials(1)] == [4]
+    assert [*client.get_next_trials(1)] == [trials]
