@@ -123,6 +123,26 @@ def test_predictions_are_near_mcmc_over_hyperparameters_and_latents():
     assert_close(inside, torch.full_like(inside, 0.9), atol=0.05, rtol=0)
 
 
+def widening(trials, **options):
+    """The width of `predict`'s intervals over that of the latent posterior's, in the log odds."""
+    X = points(30, 2)
+    successes = (trials * (4 * X[:, 0] - 2).sigmoid()).round()
+    model = BernoulliGP(X, successes, trials, **options).fit()
+    found, latent = model.predict(X), model.latent_posterior(X)
+    return (found.upper.logit() - found.lower.logit()) / (2 * 1.959964 * latent.variance.sqrt().T)
+
+
+def test_intervals_allow_for_the_priors_scale_until_results_settle_the_rate():
+    few, many = widening(1), widening(10**5)
+    assert few.min() >= 1 - 1e-6 and few.mean() > 1.1
+    assert many.mean() < 1.02
+
+
+def test_a_users_kernel_is_taken_at_its_word():
+    ratios = widening(1, covar_module=MaternKernel())
+    assert_close(ratios, torch.ones_like(ratios))
+
+
 def test_doubt_shrinks_with_the_data():
     def width(n):
         return BernoulliGP(*results(n, trials=50)).fit().covar_module.sizes.log_width.exp().mean()

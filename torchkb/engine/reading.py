@@ -14,7 +14,7 @@ from torchkb.domains import Setting
 from torchkb.engine import stopping
 from torchkb.engine.answer import LowerBound
 from torchkb.engine.contexts import averaged
-from torchkb.engine.intervals import Improvement, improvement, predict
+from torchkb.engine.improvement import Improvement, improvement
 from torchkb.engine.ranking import ranked
 from torchkb.engine.scope import EVERYTHING, Scope
 from torchkb.engine.state import State
@@ -82,7 +82,7 @@ class Reading(State):
     def predict(self, settings: Sequence[Setting], coverage: float) -> Prediction:
         """The success rate at n settings, each in its own context."""
         if all(len(setting.context) == len(self.inputs.observed) for setting in settings):
-            parts = torch.stack(predict(self.tracker.model, self.encode(settings), coverage))
+            parts = torch.stack(self.tracker.model.predict(self.encode(settings), coverage))
         else:
             groups: dict[tuple[Any, ...], list[int]] = {}
             for place, setting in enumerate(settings):
@@ -90,7 +90,7 @@ class Reading(State):
             parts = (X := self.offer.encode(settings)).new_empty(4, len(X))
             for context, places in groups.items():
                 model = self.model_in(dict(context), _REPORTED)
-                parts[:, places] = torch.stack(predict(model, X[places], coverage))
+                parts[:, places] = torch.stack(model.predict(X[places], coverage))
         mean, lower, upper, worth = parts
         if self.maximize:
             return Prediction(mean, lower, upper, worth)

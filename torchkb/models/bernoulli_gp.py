@@ -25,6 +25,7 @@ from torchkb.models.doubt import Uncertain
 from torchkb.models.hyperparameters import Hyperparameters
 from torchkb.models.labels import column_labels, match_columns, match_results
 from torchkb.models.latent import LatentGP
+from torchkb.models.lean import lean
 from torchkb.models.likelihood import BinomialLikelihood
 from torchkb.models.posterior import LatentPosterior, LinkTransform, OutcomePosterior, RatePosterior
 from torchkb.models.priors import IN_A_TABLE, Hyperpriors, Layout
@@ -139,8 +140,9 @@ class BernoulliGP(Model, FantasizeMixin):
     def predict(self, X: Any, coverage: float = 0.95) -> Prediction:
         """The success rate at `batch x n x d` points, as four `batch x n` tensors.
 
-        The interval is Bayesian and equal-tailed. `effective_trials` is the number of trials at
-        that point alone that would say as much.
+        The interval is Bayesian and equal-tailed. With the default prior it also allows that the
+        prior's scale is wrong, so it is a little wider than `posterior`'s where results are few.
+        `effective_trials` is the number of trials at that point alone that would say as much.
         """
         coverage = probability("coverage", coverage, closed=False)
         X, belief = self._points(X), self.belief()
@@ -149,7 +151,8 @@ class BernoulliGP(Model, FantasizeMixin):
         for chunk in X.split(rows_per_chunk(32 * self.batch_shape.numel(), X), -2):
             m, v = belief.marginals(chunk)
             logit, log_information = belief.link.moments(m, v)
-            ends = belief.link(m - z * v.sqrt()), belief.link(m + z * v.sqrt())
+            reach = z * (v + lean(self.model.prior, belief, chunk, m).square()).sqrt()
+            ends = belief.link(m - reach), belief.link(m + reach)
             worth = (-v.log() - log_information).clamp(max=most).exp()
             parts.append(torch.stack([logit.sigmoid(), *ends, worth]).to(X.dtype))
         return Prediction(*torch.cat(parts, -1))

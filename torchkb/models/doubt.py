@@ -18,6 +18,7 @@ MEMBERS = 4
 FARTHEST = 12.0  # from its hyperprior's median that a hyperparameter may go, in spreads
 #: Of an `Uncertain`'s parameters. A posterior is never wider than its prior.
 LIMITS = {"centre": (-FARTHEST, FARTHEST), "log_width": (-FARTHEST, 0.0)}
+_FIXED = -30.0  # a log width below any that a fit gives
 # Each member's side of the posterior's centre, for hyperparameters in turn.
 _SIDES = (1, 1, -1, -1), (1, -1, -1, 1), (-1, -1, 1, 1), (-1, 1, 1, -1)
 
@@ -69,8 +70,12 @@ class Uncertain(Module):
         """KL(posterior ‖ hyperprior) of each, `batch x p`."""
         return (self.centre.square() + (2 * self.log_width).expm1()) / 2 - self.log_width
 
+    def is_fixed(self) -> bool:
+        """Whether they were set by `state_at`, and have not been fitted since."""
+        return bool((self.log_width <= _FIXED).all())
+
     def state_at(self, values: Tensor, prefix: str) -> dict[str, Tensor]:
         """`state_dict` entries that fix them at `batch x p` values, with no doubt."""
         centre = (values.to(self.spread).log() - self.log_median) / self.spread
-        state = {"centre": centre, "log_width": torch.full_like(centre, -30)}
+        state = {"centre": centre, "log_width": torch.full_like(centre, _FIXED)}
         return {prefix + name: value for name, value in (self.state_dict() | state).items()}

@@ -6,7 +6,7 @@ from torchkb.engine import Recommendation
 from torchkb.engine.crossing import Threshold
 from torchkb.engine.effects import Effect, Share
 from torchkb.engine.findings import Finding, ModelWarning
-from torchkb.engine.intervals import Improvement
+from torchkb.engine.improvement import Improvement
 from torchkb.study.certificate import Above, Best
 from torchkb.study.records import Record, Suggestion
 from torchkb.study.storage import StorageError

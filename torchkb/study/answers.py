@@ -11,7 +11,7 @@ from torchkb.domains import Domain, Inputs
 from torchkb.engine import Engine, Recommendation, crossing
 from torchkb.engine.effects import Effect, Share, effects
 from torchkb.engine.findings import Finding, ModelWarning
-from torchkb.engine.intervals import Improvement
+from torchkb.engine.improvement import Improvement
 from torchkb.models import Prediction
 from torchkb.numerics.checks import probability, whole
 from torchkb.study import certificate, exchange
