@@ -13,6 +13,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
+import dask
 import pytest
 from distributed import Client, LocalCluster
 
@@ -175,6 +176,8 @@ def test_a_process_that_dies_costs_only_its_own_trial(study, tmp_path):
 @pytest.mark.filterwarnings("ignore:The objective raised")
 def test_a_dask_worker_that_dies_runs_no_trial_again_unrecorded(study, tmp_path):
     with (
+        # Dask gives up a worker that is away 15 s after a death, as it may be on a busy machine.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         LocalCluster(n_workers=1, threads_per_worker=2, **LOOPBACK) as cluster,
         Client(cluster) as client,
         pytest.warns(RuntimeWarning, match="worker died"),
