@@ -134,7 +134,8 @@ def widening(trials, **options):
 
 def test_intervals_allow_for_the_priors_scale_until_results_settle_the_rate():
     few, many = widening(1), widening(10**5)
-    assert few.min() >= 1 - 1e-6 and few.mean() > 1.1
+    assert few.min() >= 1 - 1e-6
+    assert few.mean() > 1.1
     assert many.mean() < 1.02
 
 
