@@ -3,15 +3,22 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from torchkb.acquisition.choices import Choices, LazyChoices
 from torchkb.acquisition.region import Objective, Predicate, Region
-from torchkb.models.data import take_rows
+from torchkb.models.data import is_among, rounded_keys, take_rows
+from torchkb.models.inducing import indices
+from torchkb.models.mixture import Mixture
+from torchkb.models.prediction import predict
 from torchkb.models.process import PosteriorProcess, SparseProcess
 
 _STEPS = 8
 _CHUNK = 2048
+_CONTENDERS = 16  # from the tried settings, and as many from a whole finite set
+_HANDICAP = 0.01  # of an untried point's interval, so that a tried one wins a tie
 _CAUTION = 1.5
 # Standard deviations of the gain over a start: 95%, since the best of many gains is overestimated.
 _BETTER = 1.65
@@ -23,12 +30,56 @@ _SHARE, _MOST = 0.1, 0.2
 
 
 def lower_bound(process: PosteriorProcess, X: Tensor) -> Tensor:
-    """What answers are ranked by: at `n x d` points, the latent's mean less 1.5 deviations.
+    """What a leader is sought by: at `n x d` points, the latent's mean less 1.5 deviations.
 
     The mean alone would recommend one success in one trial over 70 in 100.
     """
     m, v = process.marginals(X)
     return m - _CAUTION * v.sqrt()
+
+
+def merit(mixture: Mixture) -> Callable[[Tensor], Tensor]:
+    """What answers are ranked by: at `batch x n x d` points, the lower end of the 95% interval.
+
+    A point comes last if its estimate is above all that the tried settings' intervals allow, while
+    its own interval reaches down into them. Only the prior's shape then speaks for it.
+    """
+    tried = _best_of(partial(_optimistic, mixture), mixture.fitted.train_X.double(), _CONTENDERS)
+    supported = predict(mixture, tried, 0.95).upper.amax(-1, keepdim=True)
+    known = rounded_keys(mixture.fitted.train_X).sort().values
+
+    def score(X: Tensor) -> Tensor:
+        mean, lower, upper, _ = predict(mixture, X.double(), 0.95)
+        is_speculative = (lower < supported) & (supported < mean)
+        handicap = _HANDICAP * (upper - lower) * ~is_among(rounded_keys(X), known)
+        return lower - handicap - is_speculative.to(lower)
+
+    return score
+
+
+@torch.no_grad()
+def contenders(mixture: Mixture, region: Region, point: Tensor | None, count: int = 1) -> Tensor:
+    """`batch x k x d` possible answers, by falling `merit`. Some may repeat.
+
+    They are the best tried settings of `region`, and the `point` (`batch x d`) that a search found.
+    Without that they include the leader, or the best `count` and more of a finite region.
+    """
+    fitted, count = mixture.fitted, count + _CONTENDERS
+    bound, known = partial(lower_bound, fitted), rounded_keys(fitted.train_X).sort().values
+    if isinstance(region, Choices | LazyChoices):
+        pools = region.blocks()
+    else:
+        point = leader(fitted, region) if point is None else point
+        tried = _best_of(partial(_optimistic, mixture), fitted.train_X.to(point), 4 * count)
+        pools = iter([region.cover(point, tried, 4 * count, np.random.default_rng(0))])
+    parts = [] if point is None else [point.unsqueeze(-2)]
+    for pool in pools:
+        parts += [_best_of(bound, pool, count)] if point is None else []
+        is_tried = is_among(rounded_keys(pool), known)
+        tried = _selected(pool, is_tried, filler=parts[0][..., :1, :])
+        parts.append(_best_of(partial(_optimistic, mixture), tried, count))
+    points = torch.cat(parts, -2)
+    return _best_of(merit(mixture), points, points.shape[-2])
 
 
 def sure_gain(process: PosteriorProcess, start: Tensor, X: Tensor) -> Tensor:
@@ -88,6 +139,26 @@ def against(process: PosteriorProcess, X: Tensor, other: Tensor) -> tuple[Tensor
     m, v, shared = (torch.cat(part, X.dim() - 2) for part in parts)
     variance = v[..., 1:] + v[..., :1] - 2 * shared[..., 1:, 0]
     return m[..., 1:] - m[..., :1], variance.clamp(min=1e-12)
+
+
+def _best_of(score: Callable[[Tensor], Tensor], points: Tensor, count: int) -> Tensor:
+    """Up to `count` of `batch x n x d` points, best first."""
+    scores = torch.cat([score(chunk) for chunk in points.split(_CHUNK, -2)], -1)
+    order = scores.argsort(descending=True, stable=True)[..., :count]
+    return take_rows(points.expand(*order.shape[:-1], -1, -1), order)
+
+
+def _selected(points: Tensor, is_kept: Tensor, filler: Tensor) -> Tensor:
+    """The kept ones of `batch x n x d` points. A batch member with too few repeats its `filler`."""
+    first = indices(is_kept)
+    points = take_rows(points.expand(*first.shape[:-1], -1, -1), first)
+    return points.where(is_kept.gather(-1, first).unsqueeze(-1), filler)
+
+
+def _optimistic(mixture: Mixture, X: Tensor) -> Tensor:
+    """`lower_bound` at tried points, or the bound from their own trials if that is higher."""
+    own = mixture.doubts.unpooled if mixture.doubts else mixture.fitted
+    return lower_bound(mixture.fitted, X).maximum(lower_bound(own, X))
 
 
 def _highest(

@@ -12,11 +12,9 @@ from torch import Tensor
 from torchkb.acquisition.base import Scorer
 from torchkb.acquisition.lookahead import MAX_POINTS
 from torchkb.acquisition.region import EmptyRegion, Objective, Predicate, Region, Shortlist
-from torchkb.models.data import is_among, merge, row_keys, same_rows
+from torchkb.models.data import is_among, merge, rounded, rounded_keys, same_rows
 
 T = TypeVar("T")
-
-_RESOLUTION = 1e12  # points that differ by less have made the trip to a setting and back
 
 
 class Exhausted(EmptyRegion):
@@ -101,8 +99,8 @@ class Distinct:
     ) -> Shortlist:
         search = objective, tried, seed, steps, count
         points, floor, _ = self._without(objective.pending, lambda rest: rest.shortlist(*search))
-        first = merge(_rounded(points))[0]
-        return Shortlist(points[same_rows(first, _rounded(points)).byte().argmax(-1)], floor, False)
+        first = merge(rounded(points))[0]
+        return Shortlist(points[same_rows(first, rounded(points)).byte().argmax(-1)], floor, False)
 
     def nearest(self, targets: Tensor, taken: Tensor, seed: int) -> Tensor:
         picks = targets[:0]
@@ -134,9 +132,5 @@ class Distinct:
 
 def none_of(points: Tensor) -> Predicate:
     """True of what is not among `n x d` points."""
-    known = row_keys(_rounded(points)).sort().values
-    return lambda X: ~is_among(row_keys(_rounded(X)), known)
-
-
-def _rounded(X: Tensor) -> Tensor:
-    return (X * _RESOLUTION).round()
+    known = rounded_keys(points).sort().values
+    return lambda X: ~is_among(rounded_keys(X), known)

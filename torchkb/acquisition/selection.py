@@ -8,7 +8,7 @@ import torch
 from botorch.acquisition import AcquisitionFunction
 from torch import Tensor
 
-from torchkb.acquisition.answer import leader
+from torchkb.acquisition.answer import contenders, leader
 from torchkb.acquisition.arguments import as_region, as_seed, seeks_highest
 from torchkb.acquisition.base import RateAcquisition
 from torchkb.acquisition.choices import Choices, exchange
@@ -75,8 +75,8 @@ def recommend(
 ) -> Tensor:
     """The final answer, by the rule of `Study.best`: a `batch x 1 x d` point.
 
-    It has the highest latent mean less 1.5 standard deviations, so one lucky trial does not make
-    an answer. It depends on the model alone: fit that first.
+    Its 95% interval has the highest lower end, so one lucky trial does not make an answer. It
+    depends on the model alone: fit that first.
 
     Args:
         model: A `BernoulliGP`, or a variational GP with GPyTorch's `BernoulliLikelihood`.
@@ -93,8 +93,10 @@ def recommend(
     region = as_region(model, choices, bounds, process.train_X)
     if process.trials is not None and not process.trials.any():
         raise ValueError("There is nothing to recommend yet: the model has no results.")
-    wanted = process if seeks_highest(model, maximize) else NegatedProcess(process)
-    return leader(wanted, region).unsqueeze(-2)
+    view: Any = (lambda same: same) if seeks_highest(model, maximize) else NegatedProcess
+    if not isinstance(model, BernoulliGP) or model.is_one_to_many:
+        return leader(view(process), region).unsqueeze(-2)
+    return contenders(model.shapes().mixture(view), region, None)[..., :1, :]
 
 
 def _tried(acq: AcquisitionFunction) -> Tensor | None:

@@ -7,7 +7,6 @@ interval exactly.
 
 import warnings
 from collections.abc import Mapping
-from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,21 +43,21 @@ def threshold(
     engine.require_results("locate")
     along, parameter = _axis(engine, along, at)
     values, settings = _line(engine, along, parameter, at)
-    # The interval's ends at one standard deviation give the latent's mean and spread.
-    ends = questions.predict(engine, settings, 2 * NormalDist().cdf(1) - 1)[1:3]
-    low, high = (_latent(engine, end).cpu().numpy() for end in ends)
+    stated = questions.predict(engine, settings, coverage)
+    bar = _latent(engine, stated.mean.new_tensor(target))
     steps = np.linspace(0, 1, _STEPS)
     places = parameter.encode(values)[:, 0]
     places, known = places[0] + steps * (places[-1] - places[0]), places
-    gap = np.interp(places, known, (low + high) / 2) - float(
-        _latent(engine, ends[0].new_tensor(target))
+    gap, low, high = (
+        np.interp(places, known, (_latent(engine, rate) - bar).cpu().numpy()) for rate in stated[:3]
     )
-    z = gap / np.interp(places, known, (high - low) / 2 + 1e-12)
+    # The estimate's distance from the target, in units of the interval's reach toward it.
+    z = gap / (np.where(gap > 0, gap - low, high - gap) + 1e-12)
 
     def value(step: float) -> float:
         return parameter.unrounded(np.interp([[step]], np.arange(_STEPS), places)).item()
 
-    found = _crossings(z, -NormalDist().inv_cdf((1 - coverage) / 2))
+    found = _crossings(z)
     if not found:
         side = "above" if z[0] > 0 else "below"
         raise ValueError(
@@ -84,20 +83,20 @@ def _latent(engine: Engine, rate: Tensor) -> Tensor:
     return (link if engine.maximize else link.mirrored()).inverse(rate).clamp(-35, 35)
 
 
-def _crossings(z: np.ndarray, limit: float) -> list[Threshold]:
+def _crossings(z: np.ndarray) -> list[Threshold]:
     """In steps of the line. Crossings within one stretch of uncertain sign count as one."""
 
     def meets(step: int, level: float) -> float:
         return step + (level - z[step]) / (z[step + 1] - z[step])
 
-    changes, clear = np.diff(z > 0).nonzero()[0], (abs(z) >= limit).nonzero()[0]
+    changes, clear = np.diff(z > 0).nonzero()[0], (abs(z) >= 1).nonzero()[0]
     stretch_of, found = clear.searchsorted(changes, side="right"), []
     for stretch in np.unique(stretch_of):
         lower, upper = 0.0, len(z) - 1.0
         if has_lower := stretch > 0:
-            lower = meets(step := clear[stretch - 1], np.copysign(limit, z[step]))
+            lower = meets(step := clear[stretch - 1], np.sign(z[step]))
         if has_upper := stretch < len(clear):
-            upper = meets((step := clear[stretch]) - 1, np.copysign(limit, z[step]))
+            upper = meets((step := clear[stretch]) - 1, np.sign(z[step]))
         zeros = [meets(step, 0) for step in changes[stretch_of == stretch]]
         if len(zeros) % 2:
             found.append(

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.special import gammaincc
 
 from torchkb.engine.results import Results
-from torchkb.models import BernoulliGP, outliers
+from torchkb.models import BernoulliGP
 from torchkb.models.data import same_rows
 from torchkb.models.effect import Effect
 from torchkb.models.effects.batches import BatchEffect
@@ -37,7 +37,6 @@ class Diagnosis:
 
     Attributes:
         places: Of the n results that are tested.
-        is_outlier: Whether the model takes each one's row for an outlier.
     """
 
     @torch.no_grad()
@@ -51,7 +50,6 @@ class Diagnosis:
         self._row_of = order[torch.searchsorted(keys, self._points.keys())]
         self._same_setting = same_rows(tested.X, tested.X)
         self._has_duels = tested.against is not None
-        self.is_outlier = rows.is_outlier[self._row_of]
 
         m, v, likelihood = q.m[self._row_of], q.v[self._row_of], specification.likelihood
         slope = likelihood.expected(m, v, likelihood.statistics(tested.successes, tested.trials))[1]
@@ -104,9 +102,7 @@ class Diagnosis:
         return self._precision(None)
 
     def _precision(self, without: type[Effect] | None) -> Tensor:
-        same_row = self._row_of.unsqueeze(-1) == self._row_of
-        covariance = self._covariance(without) + outliers.VARIANCE * (same_row & self.is_outlier)
-        return torch.cholesky_inverse(self._cholesky(covariance))
+        return torch.cholesky_inverse(self._cholesky(self._covariance(without)))
 
     def _covariance(self, without: type[Effect] | None) -> Tensor:
         """The prior's at the results, `n x n`. Here a run effect is each result's own."""

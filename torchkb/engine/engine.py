@@ -59,6 +59,7 @@ class Engine:
     tracker: Tracker
     feasibility: Feasibility
     outcome: Outcome
+    played: tuple[Setting, ...] = ()  # the settings of `tracker.results.played`, as they were told
 
     @classmethod
     def new(
@@ -121,7 +122,8 @@ class Engine:
         rivals = self._rivals([result.setting for result in results])
         tracker = self.tracker.observe(replace(fresh, against=rivals))
         feasibility = replace(self.feasibility, results=tracker.results.played)
-        return replace(self, tracker=tracker, feasibility=feasibility)
+        played = tuple(side for result in results for side in result.setting.sides)
+        return replace(self, tracker=tracker, feasibility=feasibility, played=self.played + played)
 
     def with_errors(self, settings: Sequence[Setting]) -> "Engine":
         """This engine, where these are all the calls that gave no result, in the order asked."""

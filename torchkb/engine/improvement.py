@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 import torch
-from linear_operator.utils.cholesky import psd_safe_cholesky
 from torch import Tensor
 
-from torchkb.models.process import PosteriorProcess
+from torchkb.models.mixture import Mixture
+from torchkb.models.prediction import mean_rate
 
-_GRID = 256  # quantiles of each latent, for the distribution of a difference of rates
+_GRID = 32, 1024  # quantiles of the two latents' shared part, and of the part that sets them apart
 
 
 class Improvement(NamedTuple):
@@ -21,15 +21,24 @@ class Improvement(NamedTuple):
 
 
 @torch.no_grad()
-def difference(process: PosteriorProcess, new: Tensor, old: Tensor, coverage: float) -> Improvement:
+def difference(mixture: Mixture, new: Tensor, old: Tensor, coverage: float) -> Improvement:
     """The rate at `new` (`d`) less that at `old`."""
     if torch.equal(new, old):
         return Improvement(0.0, 0.0, 0.0, 0.0)
-    m, covariance = process.joint(torch.stack([new, old]))
-    mean = -process.rate.mean(m, covariance.diagonal()).diff()
-    root = psd_safe_cholesky(covariance)
-    z = torch.special.ndtri((torch.arange(_GRID, dtype=m.dtype, device=m.device) + 0.5) / _GRID)
-    gains = -process.rate(m + torch.cartesian_prod(z, z) @ root.mT).diff()
-    lower, upper = gains.quantile(m.new_tensor([1 - coverage, 1 + coverage]) / 2).tolist()
-    chance = torch.special.ndtr(-m.diff() / root.diff(dim=0).norm())
-    return Improvement(float(mean), lower, upper, float(chance))
+    X = torch.stack([new, old])
+    correlation = mixture.correlation(X)[0, 1].clamp(-1, 1)
+    # The scores' sum and difference are independent, and the gain follows mostly the latter.
+    shared, apart = (_normal_scores(count, X) for count in _GRID)
+    shared, apart = shared * ((1 + correlation) / 2).sqrt(), apart * ((1 - correlation) / 2).sqrt()
+    scores = torch.cartesian_prod(shared, apart) @ X.new_tensor([[1, 1], [1, -1]])
+    latents = (marginals := mixture.at(X)).draws(scores)
+    gains = -mixture.rate(latents).diff()
+    lower, upper = gains.quantile(X.new_tensor([1 - coverage, 1 + coverage]) / 2).tolist()
+    mean = -mean_rate(mixture.rate, marginals).diff()
+    return Improvement(float(mean), lower, upper, float((latents.diff() < 0).double().mean()))
+
+
+def _normal_scores(count: int, like: Tensor) -> Tensor:
+    """The standard normal's quantiles, at even steps."""
+    steps = torch.arange(count, dtype=like.dtype, device=like.device)
+    return torch.special.ndtri((steps + 0.5) / count)

@@ -12,7 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchkb.acquisition.answer import answer, lower_bound, nearest_to_start
+from torchkb.acquisition.answer import (
+    answer,
+    contenders,
+    merit,
+    nearest_to_start,
+    sure_gain,
+)
+from torchkb.acquisition.choices import Choices, LazyChoices
 from torchkb.acquisition.derived import none_of
 from torchkb.acquisition.region import EmptyRegion
 from torchkb.domains import Setting
@@ -23,25 +30,32 @@ from torchkb.engine.improvement import Improvement, difference
 from torchkb.engine.ranking import ranked
 from torchkb.engine.scope import EVERYTHING, Scope
 from torchkb.models import Prediction, prediction
+from torchkb.models.data import merge, rounded, same_rows
 from torchkb.models.inputs import layout_of
-from torchkb.models.process import PosteriorProcess
+from torchkb.models.mixture import Mixture
+from torchkb.models.process import PosteriorProcess, SparseProcess
 from torchkb.models.relative import RelativeProcess
 from torchkb.numerics.checks import probability
 
 _SEARCHED, _REPORTED = 16, 512  # contexts that stand for all, in a search and in a stated rate
 _RIVALS_IN_CONTEXT = 192
+_BETTER = 0.9  # the least stated chance that an answer beats the start
 _AVERAGED = 128  # settings that stand for all, in the average that a duel is stated against
 
 
 @dataclass(frozen=True, slots=True)
 class Recommendation:
-    """A setting, with the posterior mean of its success rate and a Bayesian credible interval."""
+    """A setting, with the posterior mean of its success rate and a Bayesian credible interval.
+
+    `trials` is how many it has had itself. If that is 0, its rate rests on other settings' results.
+    """
 
     params: dict[str, Any] = field(hash=False)
     index: int | None
     mean: float
     lower: float
     upper: float
+    trials: int = 0
 
 
 def recommend(engine: Engine, coverage: float, scope: Scope = EVERYTHING) -> Recommendation:
@@ -52,17 +66,22 @@ def recommend(engine: Engine, coverage: float, scope: Scope = EVERYTHING) -> Rec
 def answer_point(engine: Engine, purpose: str, scope: Scope = EVERYTHING) -> Tensor:
     """The answer as a point (`d`) of the chosen columns. `purpose` is for the error if none is."""
     engine.require_results(purpose)
-    process, (region, start) = process_in(engine, scope.context), engine.region(scope, True)
-    point = answer(process, region, start)
+    mixture, (region, start) = mixture_in(engine, scope.context), engine.region(scope, True)
     if start is None:
-        return point
+        return contenders(mixture, region, None)[0]
     eligible, safe = engine.eligible_in(scope), engine.safe(scope, for_answers=True)
-    owners = layout_of(engine.tracker.specification.inputs, point.device).owners[: len(point)]
+    owners = layout_of(engine.tracker.specification.inputs, start.device).owners[: len(start)]
 
     def allows(X: Tensor) -> Tensor:
         return eligible.contains(X) if safe is None else eligible.contains(X) & safe(X)
 
-    return nearest_to_start(process, point, start, owners, allows)
+    process = mixture.fitted
+    point = nearest_to_start(process, answer(process, region, start), start, owners, allows)
+    points = merge(contenders(mixture, region, point))[0]
+    for point in points[sure_gain(process, start, points) > 0]:
+        if difference(mixture, point, start, 0.95).probability >= _BETTER:
+            return point
+    return start
 
 
 def top(
@@ -70,13 +89,18 @@ def top(
 ) -> list[Recommendation]:
     """Up to `count` answers, best first. Those that may not repeat are ranked by their mean."""
     engine.require_results("recommend")
-    process, region = process_in(engine, scope.context), engine.region(scope, scope.repeat)[0]
+    mixture, region = mixture_in(engine, scope.context), engine.region(scope, scope.repeat)[0]
+    process = mixture.fitted
     if scope.repeat:
         first = answer_point(engine, "recommend", scope).unsqueeze(0)
-        points = ranked(partial(lower_bound, process), region, count, first, process.train_X)
+        if isinstance(region, Choices | LazyChoices):
+            points = merge(torch.cat([first, contenders(mixture, region, None, count)]))[0][:count]
+        else:
+            points = ranked(merit(mixture), region, count, first, process.train_X)
         # Apart, so that the first is `recommend`'s to the last digit.
-        parts = [part for part in points.tensor_split([1]) if len(part)]
-        return [one for part in parts for one in describe(engine, part, coverage, scope)]
+        rest = describe(engine, points[1:], coverage, scope) if len(points) > 1 else []
+        rest.sort(key=lambda one: -one.lower if engine.maximize else one.upper)
+        return describe(engine, first, coverage, scope) + rest
     taken = torch.cat([engine.tracker.results.played, engine.encode(pending)])
     chosen, contexts = taken.tensor_split([engine.domain.width], -1)
     here = (contexts == _overwritten(engine, contexts, scope.context)).all(-1)
@@ -85,16 +109,17 @@ def top(
     except EmptyRegion:
         return []
     points = ranked(partial(_log_odds, process), rest, count, chosen[:0], process.train_X)
-    return describe(engine, points, coverage, scope)
+    found = describe(engine, points, coverage, scope)
+    return sorted(found, key=lambda one: -one.mean if engine.maximize else one.mean)
 
 
 def probability_best(engine: Engine, epsilon: float, scope: Scope = EVERYTHING) -> float:
     """The probability that no setting beats the answer by more than `epsilon`."""
-    leader, process = answer_point(engine, "compare", scope), process_in(engine, scope.context)
+    leader, mixture = answer_point(engine, "compare", scope), mixture_in(engine, scope.context)
     random = np.random.default_rng(engine.seed)
-    pool = engine.region(scope)[0].cover(leader, process.train_X, 2048, random)
+    pool = engine.region(scope)[0].cover(leader, mixture.fitted.train_X, 2048, random)
     fewer = [_RIVALS_IN_CONTEXT] if len(scope.context) < len(engine.inputs.observed) else []
-    return stopping.probability_best(process, leader, pool, epsilon, random, *fewer)
+    return stopping.probability_best(mixture, leader, pool, epsilon, random, *fewer)
 
 
 def improvement(
@@ -106,22 +131,23 @@ def improvement(
     if of is None:
         (of,) = eligible.decode(answer_point(engine, "compare", scope).unsqueeze(0))
     new, old = eligible.encode([of, than])
-    return difference(stated_process(engine, scope.context), new, old, coverage)
+    return difference(stated_mixture(engine, scope.context), new, old, coverage)
 
 
 def predict(engine: Engine, settings: Sequence[Setting], coverage: float) -> Prediction:
     """The success rate at n settings, each in its own context."""
     is_whole = all(len(setting.context) == len(engine.inputs.observed) for setting in settings)
     if is_whole and not plays_the_average(engine):
-        parts = torch.stack(engine.tracker.fitted.predict(engine.encode(settings), coverage))
+        mixture = engine.tracker.shapes.mixture()
+        parts = torch.stack(prediction.predict(mixture, engine.encode(settings), coverage))
     else:
         groups: dict[tuple[Any, ...], list[int]] = {}
         for place, setting in enumerate(settings):
             groups.setdefault(tuple(setting.context.items()), []).append(place)
         parts = (X := engine.eligible.encode(settings)).new_empty(4, len(X))
         for context, places in groups.items():
-            process = stated_process(engine, dict(context))
-            parts[:, places] = torch.stack(prediction.predict(process, X[places], coverage))
+            mixture = stated_mixture(engine, dict(context))
+            parts[:, places] = torch.stack(prediction.predict(mixture, X[places], coverage))
     mean, lower, upper, worth = parts
     if engine.maximize:
         return Prediction(mean, lower, upper, worth)
@@ -130,10 +156,22 @@ def predict(engine: Engine, settings: Sequence[Setting], coverage: float) -> Pre
 
 def describe(engine: Engine, X: Tensor, coverage: float, scope: Scope) -> list[Recommendation]:
     """The settings and rates of `n x d` points of the chosen columns."""
-    settings = [s._replace(context=scope.context) for s in engine.eligible_in(scope).decode(X)]
+    results, width = engine.tracker.results, engine.domain.width
+    chosen, contexts = results.played.tensor_split([width], -1)
+    is_same = same_rows(rounded(X), rounded(chosen))
+    is_here = (contexts == _overwritten(engine, contexts, scope.context)).all(-1)
+    trials = (is_same & is_here).to(X) @ results.trials.repeat_interleave(len(chosen) // len(results))
+    # Decoding may change a number's last digit, so a tried setting is returned as it was told.
+    was_told, places = (part.tolist() for part in is_same.max(-1))
+    settings = [
+        (engine.played[place] if is_told and setting.row is None else setting)._replace(context=scope.context)
+        for setting, is_told, place in zip(engine.eligible_in(scope).decode(X), was_told, places, strict=True)
+    ]
     rates = torch.stack(predict(engine, settings, coverage)[:3], -1).tolist()
-    pairs = zip(settings, rates, strict=True)
-    return [Recommendation(dict(s.params), s.row, *rate) for s, rate in pairs]
+    return [
+        Recommendation(dict(setting.params), setting.row, mean, lower, upper, int(count))
+        for setting, (mean, lower, upper), count in zip(settings, rates, trials.tolist(), strict=True)
+    ]
 
 
 def cross_validate(engine: Engine, folds: int, order: Sequence[int]) -> Tensor:
@@ -151,9 +189,9 @@ def cross_validate(engine: Engine, folds: int, order: Sequence[int]) -> Tensor:
         process, held_out = model.process(), results[fold_of == fold]
         if engine.has_duels:
             marginals = process.smooth_marginals(held_out.points(tracker.specification))
+            rates[fold_of == fold] = process.rate.mean(*marginals)
         else:
-            marginals = process.marginals(held_out.X)
-        rates[fold_of == fold] = process.rate.mean(*marginals)
+            rates[fold_of == fold] = model.predict(held_out.X).mean
     return rates if engine.maximize else 1 - rates
 
 
@@ -163,23 +201,21 @@ def assign_folds(count: int, folds: int) -> np.ndarray:
 
 
 def process_in(engine: Engine, context: Mapping[str, Any]) -> PosteriorProcess:
+    """The fitted shape of `mixture_in`, by itself."""
+    return _for_ranking(engine, context, engine.tracker.fitted.process())
+
+
+def mixture_in(engine: Engine, context: Mapping[str, Any]) -> Mixture:
     """The posterior that ranks settings, over the chosen columns alone.
 
     In duels it is against the settings that have played, since they are the best known.
     """
-    process = _averaged(engine, context, _SEARCHED)
-    if not engine.has_duels:
-        return process
-    return RelativeProcess.to_played(process, engine.tracker.fitted.train_trials)
+    return engine.tracker.shapes.mixture(partial(_for_ranking, engine, context))
 
 
-def stated_process(engine: Engine, context: Mapping[str, Any]) -> PosteriorProcess:
+def stated_mixture(engine: Engine, context: Mapping[str, Any]) -> Mixture:
     """The posterior whose rates are reported. In duels it is against the start, or the average."""
-    process = _averaged(engine, context, _REPORTED // (16 if plays_the_average(engine) else 1))
-    if not plays_the_average(engine):
-        return process
-    settings = engine.eligible.region.spread(_AVERAGED, 0)
-    return RelativeProcess(process, settings, torch.ones_like(settings[:, 0]))
+    return engine.tracker.shapes.mixture(partial(_for_stating, engine, context))
 
 
 def plays_the_average(engine: Engine) -> bool:
@@ -187,17 +223,38 @@ def plays_the_average(engine: Engine) -> bool:
     return engine.has_duels and engine.start is None
 
 
-def _averaged(engine: Engine, context: Mapping[str, Any], most: int) -> PosteriorProcess:
-    """On average over at `most` so many contexts."""
-    process, results = engine.tracker.fitted.process(), engine.tracker.results
-    if not engine.inputs.context:
+def _for_ranking(
+    engine: Engine, context: Mapping[str, Any], whole: SparseProcess
+) -> PosteriorProcess:
+    process = _averaged(engine, context, whole, _SEARCHED)
+    if not engine.has_duels:
         return process
+    return RelativeProcess.to_played(process, engine.tracker.fitted.train_trials)
+
+
+def _for_stating(
+    engine: Engine, context: Mapping[str, Any], whole: SparseProcess
+) -> PosteriorProcess:
+    if not plays_the_average(engine):
+        return _averaged(engine, context, whole, _REPORTED)
+    settings = engine.eligible.region.spread(_AVERAGED, 0)
+    process = _averaged(engine, context, whole, _REPORTED // 16)
+    return RelativeProcess(process, settings, torch.ones_like(settings[:, 0]))
+
+
+def _averaged(
+    engine: Engine, context: Mapping[str, Any], whole: SparseProcess, most: int
+) -> PosteriorProcess:
+    """On average over at `most` so many contexts."""
+    if not engine.inputs.context:
+        return whole
+    results = engine.tracker.results
     contexts, trials = results.X[:, engine.domain.width :], results.trials
     if len(context) == len(engine.inputs.observed):
         contexts, trials = contexts.new_zeros(1, contexts.shape[-1]), trials.new_ones(1)
     else:
         engine.require_results("average over")
-    return averaged(process, _overwritten(engine, contexts, context), trials, most)
+    return averaged(whole, _overwritten(engine, contexts, context), trials, most)
 
 
 def _overwritten(engine: Engine, contexts: Tensor, known: Mapping[str, Any]) -> Tensor:

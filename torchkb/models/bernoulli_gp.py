@@ -39,6 +39,7 @@ from torchkb.models.posterior import LatentPosterior, LinkTransform, OutcomePost
 from torchkb.models.prediction import Prediction, predict
 from torchkb.models.process import SparseProcess
 from torchkb.models.recipes import without_regression_options
+from torchkb.models.shapes import Shapes
 from torchkb.models.sites import TOLERANCE
 from torchkb.models.specification import Specification, default_specification
 from torchkb.models.values import Values
@@ -62,7 +63,7 @@ class BernoulliGP(Model, GP, FantasizeMixin):
         link: "logit" or "probit".
         covar_module: The whole prior covariance. The default has an intercept, main effects,
             pairs and a Matérn-5/2, and takes every column for a number. With a kernel of your
-            own the model is the plain classifier: no floor, ceiling, run effect or outliers.
+            own the model is the plain classifier: no floor, ceiling, run effect or other shape.
         mean_module: The latent's prior mean. The default is a dome, or zero with a `covar_module`.
         input_transform: A BoTorch transform, such as `Normalize`.
         num_inducing: The most inducing points to use. The default is all of up to 128 distinct
@@ -86,6 +87,7 @@ class BernoulliGP(Model, GP, FantasizeMixin):
     _columns: list[Any] | None = None
     _values: Values | None = None
     _maximize: bool | None = True
+    _shapes: tuple[SparseProcess, Shapes] | None = None
 
     @outside_inference()
     @without_regression_options
@@ -198,6 +200,13 @@ class BernoulliGP(Model, GP, FantasizeMixin):
         """The latent's posterior as a value, which later changes to the model do not reach."""
         return self.model.process()
 
+    def shapes(self) -> Shapes:
+        """The priors that `predict` averages over. They are kept until the model changes."""
+        process = self.process()
+        if self._shapes is None or self._shapes[0] is not process:
+            self._shapes = process, Shapes(self.model)
+        return self._shapes[1]
+
     def in_order(self, name: str, X: Any) -> Any:
         """A DataFrame with its columns in the order of `train_X`'s; anything else as it is."""
         return match_columns(name, X, self._columns)
@@ -214,7 +223,7 @@ class BernoulliGP(Model, GP, FantasizeMixin):
         """
         released = self.model.prior.released
         wider = None if released is None else released.interval_variance
-        return predict(self.process(), self._points(X), coverage, wider)
+        return predict(self.shapes().mixture(), self._points(X), coverage, wider)
 
     def latent_posterior(self, X: Any) -> LatentPosterior:
         """The Gaussian posterior of the latent at `b x q x d` points."""
@@ -407,6 +416,9 @@ class BernoulliGP(Model, GP, FantasizeMixin):
         if name in ("covar_module", "mean_module", "input_transform"):
             raise AttributeError(f"Pass {name} to the constructor; it cannot be replaced.")
         super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_shapes": None}
 
     def _points(self, X: Any) -> Tensor:
         """Checked points. Tensors keep their precision, and anything else takes the model's."""

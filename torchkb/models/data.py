@@ -13,6 +13,7 @@ from torchkb.numerics.shapes import broadcast_shapes
 from torchkb.tables import as_real
 
 MAX_TRIALS = 10**12
+_RESOLUTION = 1e12
 
 
 def as_points(name: str, X: Any, like: Tensor | None = None) -> Tensor:
@@ -101,6 +102,8 @@ def scramble(bits: Tensor) -> Tensor:
 
 def row_keys(X: Tensor) -> Tensor:
     """A 64-bit hash of each row, the same on every device. Equal keys are taken as equal rows."""
+    if not X.shape[-1]:
+        return X.new_ones(X.shape[:-1], dtype=torch.int64)
     columns = _column_keys(X.shape[-1], X.device)
 
     def keys(rows: Tensor) -> Tensor:
@@ -108,6 +111,16 @@ def row_keys(X: Tensor) -> Tensor:
         return scramble(bits.bitwise_xor_(columns)).sum(-1, keepdim=True)
 
     return in_chunks(keys, X.detach().flatten(end_dim=-2), 4 * len(columns)).view(X.shape[:-1])
+
+
+def rounded(X: Tensor) -> Tensor:
+    """Whole numbers that are equal for points which differ only by a trip to a setting and back."""
+    return (X.double() * _RESOLUTION).round()
+
+
+def rounded_keys(X: Tensor) -> Tensor:
+    """`row_keys`, which such a trip does not change."""
+    return row_keys(rounded(X))
 
 
 @cache

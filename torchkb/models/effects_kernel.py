@@ -101,7 +101,9 @@ class EffectsKernel(TermsKernel):
             return self
         other = EffectsKernel(specification, X)
         for name in self.specification.hyperpriors.keys() & specification.hyperpriors.keys():
-            other.raw.data[..., other.place(name)] = self.raw.detach()[..., self.place(name)]
+            theirs, ours = other.place(name), self.place(name)
+            other.raw.data[..., theirs] = self.raw.detach()[..., ours]
+            other.included[..., theirs] = self.included[..., ours]
         if specification.window_odds:
             other.set_window(self.window)
         return other
@@ -139,13 +141,15 @@ class EffectsKernel(TermsKernel):
         optional = (name for name, prior in priors.items() if prior.odds_against)
         return all(self.included[..., self.place(name)].any() for name in optional)
 
-    def parts(self, rows: Observations, effects: list[Effect] | None = None) -> list[Part]:
-        """What each effect adds to the prior of these rows. By default they are all."""
-        specification = self.specification
+    def given(self, rows: Observations) -> Given:
+        """What effects are built from, for these rows."""
         layout = self.layout_on(self.raw.device)
         layout = layout.within(self.window.double()) if self.has_window else layout
-        given = Given(self.values(), layout, specification.likelihood, rows)
-        chosen = specification.effects if effects is None else effects
+        return Given(self.values(), layout, self.specification.likelihood, rows)
+
+    def parts(self, rows: Observations, effects: list[Effect] | None = None) -> list[Part]:
+        """What each effect adds to the prior of these rows. By default they are all."""
+        given, chosen = self.given(rows), self.specification.effects if effects is None else effects
         return [effect.build(given) for effect in chosen if self.has(effect)]
 
     def steady_terms(self) -> list[Term]:

@@ -130,7 +130,7 @@ class _Search:
         included, is_optional = effects.included, effects.log_odds_against > 0
         specification, plain = effects.specification, self.rows
         optional = [effect for effect in specification.effects if not effects.has(effect)]
-        if not any(effect.could_show(plain, specification.likelihood) for effect in optional):
+        if not optional or not all(e.could_show(plain, specification.likelihood) for e in optional):
             return x, loss
         included.fill_(1)
         other, other_loss = self.run_on_evidence(plain, count, x)

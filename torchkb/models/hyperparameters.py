@@ -15,7 +15,6 @@ from torchkb.models.effects_kernel import EffectsKernel
 from torchkb.models.kernel_term import KernelTerm
 from torchkb.models.legacy import ReleasedKernel, released_specification
 from torchkb.models.observations import Observations
-from torchkb.models.outliers import outlier_effects
 from torchkb.models.prior import Nugget, Prior
 from torchkb.models.specification import Specification
 
@@ -67,8 +66,6 @@ class Hyperparameters(Module):
                 ]
         if self.covar_module is not None:
             parts.append(KernelTerm(self.covar_module, live))
-        if self.specification.outliers and rows.is_outlier.any():
-            parts += outlier_effects(rows, self.specification.likelihood)
         if self.mean_module is None:
             return Prior(parts)
         mean = self.mean_module if live else frozen(self.mean_module)

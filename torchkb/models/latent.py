@@ -20,7 +20,6 @@ from torchkb.models.hyperparameters import Hyperparameters
 from torchkb.models.inputs import Category, column_ranges
 from torchkb.models.nonnegative import solve_nonnegative
 from torchkb.models.observations import Observations
-from torchkb.models.outliers import find_outliers
 from torchkb.models.overfitting import warn_of_overfitting
 from torchkb.models.prior import JITTER
 from torchkb.models.process import SparseProcess
@@ -31,7 +30,6 @@ from torchkb.models.window import Candidate, find_candidate
 _SLACK = 1.25  # new points join the inducing points until the budget is exceeded by this factor
 _MANY_ROWS = 8192  # beyond, the inducing points cost far more ELBO than a rough solve does
 _FITTED_EXACTLY = 256  # rows; up to here, choosing inducing points would save a fit no time
-_OUTLIER_ROUNDS = 3  # one outlier may hide another
 _WINDOW_ROWS, _WINDOW_TOLERANCE = 2048, 1e-3
 
 
@@ -114,7 +112,7 @@ class LatentGP(ApproximateGP):
         return process
 
     def fit(self) -> None:
-        """Learn the window, the hyperparameters, and which rows are outliers."""
+        """Learn the window and the hyperparameters."""
         declared = self.prior.effects.specification
         rows = self.rows
         warn_of_overfitting(self.prior, rows.X.shape[-2])
@@ -123,15 +121,13 @@ class LatentGP(ApproximateGP):
                 rows = Observations.of(rows.points, rows.statistics, declared.likelihood)
             may_narrow = declared.window_odds and rows.trials.any()
             self._learn(rows, self._candidate_window(rows) if may_narrow else None)
-            for _ in range(_OUTLIER_ROUNDS if declared.outliers else 0):
-                with torch.no_grad():
-                    process = self.process()
-                found = find_outliers(
-                    process.rows, process.q, declared.likelihood, declared.outliers
-                )
-                if not (found & ~self.rows.is_outlier).any():
-                    break
-                self._learn(self.rows._replace(is_outlier=found | self.rows.is_outlier))
+
+    @torch.no_grad()
+    def log_evidence(self) -> Tensor:
+        """`batch`: a bound on the log density of the results together with the hyperparameters."""
+        process = self.process()
+        repeats = process.prior.nugget.log_likelihood if process.prior.nugget else 0
+        return process.q.elbo + repeats + self.prior.log_hyperprior(process.batch)
 
     def custom_fit(self, mll: Any, **kwargs: Any) -> Any:
         """The hook through which `fit_gpytorch_mll` calls `fit`."""

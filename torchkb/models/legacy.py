@@ -56,7 +56,7 @@ class ReleasedKernel(TermsKernel):
 def released_specification(specification: Specification) -> Specification:
     """Without what those releases lacked."""
     likelihood = replace(specification.likelihood, saturates=False)  # type: ignore[type-var]
-    return replace(specification, likelihood=likelihood, scale_spread=0.0, outliers=0.0)
+    return replace(specification, likelihood=likelihood, scale_spread=0.0)
 
 
 def migrate(

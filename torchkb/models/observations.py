@@ -30,7 +30,6 @@ class Observations(NamedTuple):
     tau: Tensor
     nu: Tensor
     is_inducing: Tensor
-    is_outlier: Tensor
 
     @classmethod
     def of(cls, points: Points, statistics: Tensor, likelihood: Likelihood) -> "Observations":
@@ -39,7 +38,7 @@ class Observations(NamedTuple):
         points, statistics = points.take(merger.kept), merger.sum(statistics)
         tau, nu = first_sites(likelihood, statistics).tensor_split(2, -1)
         tried = statistics[..., 1] > 0
-        return cls(points.X, points.covariates, statistics, tau, nu, tried, torch.zeros_like(tried))
+        return cls(points.X, points.covariates, statistics, tau, nu, tried)
 
     @property
     def points(self) -> Points:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from torchkb.models.effects.groups import Groups
 from torchkb.models.effects.intercept import Intercept
+from torchkb.models.effects.rows import RowEffect
 from torchkb.models.effects.sides import SideEffect
 from torchkb.models.likelihoods.binomial import Binomial
 from torchkb.models.likelihoods.bounded import BoundedBinomial
@@ -116,13 +117,13 @@ class Duel(Outcome):
     kind = "duel"
 
     def declare(self, specification: Specification, maximize: bool = True) -> Specification:
-        # Whatever both sides share cancels. A floor or an outlier would depend on which is first.
+        # Whatever both sides share cancels. A floor would depend on which is first.
         likelihood = specification.likelihood
         assert isinstance(likelihood, Binomial)
+        sides = SideEffect(is_finite=specification.effect(RowEffect) is not None)
         return replace(
-            specification.without(Intercept, Groups).with_effects(SideEffect()),
+            specification.without(Intercept, Groups).with_effects(sides),
             likelihood=replace(likelihood, saturates=False),
-            outliers=0.0,
         )
 
 

@@ -8,9 +8,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchkb.models.process import PosteriorProcess
+from torchkb.models.mixture import Mixture
+from torchkb.models.rate import Rate
 from torchkb.numerics.checks import probability
 from torchkb.numerics.memory import rows_per_chunk
+from torchkb.numerics.normal_mixture import NormalMixture
 
 
 class Prediction(NamedTuple):
@@ -22,19 +24,35 @@ class Prediction(NamedTuple):
     effective_trials: Tensor
 
 
+def mean_rate(rate: Rate, latent: NormalMixture) -> Tensor:
+    """`batch x n`, from the latent's `batch x n x k` marginals."""
+    weights, m, v = (part.movedim(-1, 0) for part in latent)
+    return (weights * rate.mean(m, v)).sum(0)
+
+
 def predict(
-    process: PosteriorProcess,
+    mixture: Mixture,
     X: Tensor,
     coverage: float,
     interval_variance: Callable[..., Tensor] | None = None,
 ) -> Prediction:
     """At `batch x n x d` points. `interval_variance` is for `legacy.py` alone."""
     z = -NormalDist().inv_cdf((1 - probability("coverage", coverage, closed=False)) / 2)
-    rate, most, parts = process.rate, math.log(torch.finfo(X.dtype).max) - 1, []
-    for chunk in X.split(rows_per_chunk(32 * process.train_X.shape[:-2].numel(), X), -2):
-        m, v = process.marginals(chunk)
-        wide = v if interval_variance is None else interval_variance(process, chunk, m, v)
-        lower, upper = (rate.quantile(m, wide, m.new_tensor(end)) for end in (-z, z))
-        worth = rate.log_effective_trials(m, v).clamp(max=most).exp()
-        parts.append(torch.stack([rate.mean(m, v), lower, upper, worth]).to(X.dtype))
+    rate, most, parts = mixture.rate, math.log(torch.finfo(X.dtype).max) - 1, []
+    for chunk in X.split(rows_per_chunk(64 * mixture.weights.shape[:-1].numel(), X), -2):
+        latent = mixture.at(chunk)
+        mean, m, v = mean_rate(rate, latent), latent.m[..., 0], latent.v[..., 0]
+        low, below, median, above, high = latent.quantiles(m.new_tensor([-z, -1, 0, 1, z])).unbind(-1)
+        worth = rate.log_effective_trials(median, ((above - below) / 2).square())
+        # Each end is that of the Gaussian with the same median and quantile.
+        variances = [((end - median) / z).square() for end in (low, high)]
+        if interval_variance is not None:
+            variances = [interval_variance(mixture.fitted, chunk, m, v)] * 2
+        lower, upper = (
+            rate.quantile(median, variance, m.new_tensor(end))
+            for variance, end in zip(variances, (-z, z), strict=True)
+        )
+        # Far in a tail, a small chance of a large rate puts the mean beyond the quantile.
+        ends = lower.minimum(mean), upper.maximum(mean)
+        parts.append(torch.stack([mean, *ends, worth.clamp(max=most).exp()]).to(X.dtype))
     return Prediction(*torch.cat(parts, -1))

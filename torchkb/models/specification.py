@@ -39,7 +39,6 @@ class Specification:
     Attributes:
         relevance: The hyperprior of each input's relevance, which scales all of its effects.
         scale_spread: The standard deviation of the logarithm of the whole prior's scale.
-        outliers: The prior probability that a row is an outlier.
         window_odds: The prior odds that the effects are scaled to a window around the leader.
         rival: If the results are duels, the chosen columns of the setting that a prediction plays.
     """
@@ -49,7 +48,6 @@ class Specification:
     likelihood: Likelihood
     relevance: Hyperprior = LogNormal(1.0, 0.6, in_log_odds=False)
     scale_spread: float = 0.0
-    outliers: float = 0.0
     window_odds: float = 0.0
     rival: tuple[float, ...] | None = None
 
@@ -90,7 +88,7 @@ class Specification:
         )
         monotone = self.without(RowEffect).with_effects(Monotone())
         inputs = self.inputs if maximize else inputs
-        return replace(monotone, inputs=inputs, scale_spread=0.0, outliers=0.0)
+        return replace(monotone, inputs=inputs, scale_spread=0.0)
 
     def without_directions(self) -> "Specification":
         """As if no input's direction were known."""
@@ -120,6 +118,5 @@ def default_specification(
         tuple(effects),
         likelihood,
         scale_spread=1.4,
-        outliers=0.005,
         window_odds=WINDOW_ODDS * has_peak,
     )

@@ -9,7 +9,7 @@ from torchkb.models.observations import Observations
 from torchkb.numerics.links import LINKS, Link
 
 FORMAT = 3
-_COLUMNS = ("tau", "nu", "is_inducing", "is_outlier")
+_COLUMNS = ("tau", "nu", "is_inducing")
 
 
 def save(rows: Observations, link: Link, signature: Tensor, prefix: str) -> dict[str, Tensor]:
@@ -35,7 +35,7 @@ def load(
     version = int(state_dict.pop(prefix + "format"))
     if version > FORMAT:
         raise ValueError(f"This state_dict has format {version}; upgrade torchkb to load it.")
-    state_dict.setdefault(prefix + "is_outlier", state_dict[prefix + "is_inducing"] & False)
+    state_dict.pop(prefix + "is_outlier", None)
     names = (*_COLUMNS, "link", "fingerprints", "solved_at")
     saved = {name: state_dict.pop(prefix + name).to(rows.X.device) for name in names}
     if (name := [*LINKS][int(saved["link"])]) != link.name:

@@ -32,10 +32,15 @@ def matern_against(
     return block
 
 
-def matern_features(inverse_lengthscale: Tensor, count: int) -> Callable[[Tensor], Tensor]:
-    """`count` random Fourier features, from torch's generator. The spectrum is Student's t."""
-    like = inverse_lengthscale.new_empty(inverse_lengthscale.shape[-1] + 5, count // 2)
-    normal, chi = torch.randn_like(like).tensor_split([-5])
+def matern_features(
+    inverse_lengthscale: Tensor, count: int, degrees: int = 5
+) -> Callable[[Tensor], Tensor]:
+    """`count` random Fourier features, from torch's generator.
+
+    The spectrum is Student's t, whose `degrees` of freedom are twice the Matérn's smoothness.
+    """
+    like = inverse_lengthscale.new_empty(inverse_lengthscale.shape[-1] + degrees, count // 2)
+    normal, chi = torch.randn_like(like).tensor_split([-degrees])
     frequencies = inverse_lengthscale.mT * normal * chi.square().mean(0).rsqrt()
 
     def features(X: Tensor) -> Tensor:

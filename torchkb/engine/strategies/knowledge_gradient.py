@@ -17,7 +17,8 @@ class OneStep(Maximizing):
         pool = region.cover(
             leader(model.process(), region), model.train_inputs[0], 256, request.random
         )
-        likely = model.predict(pool).upper.topk(min(_ANSWERS, len(pool))).indices
+        m, v = model.process().marginals(pool)
+        likely = (m + 2 * v.sqrt()).topk(min(_ANSWERS, len(pool))).indices
         return KnowledgeGradient(model, pool[likely], request.pending)
 
 

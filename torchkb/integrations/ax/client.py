@@ -11,7 +11,7 @@ from ax.generation_strategy.transition_criterion import MinTrials
 from ax.generators.torch.botorch_modular.surrogate import ModelConfig, SurrogateSpec
 
 from torchkb.acquisition import qKLUCB
-from torchkb.acquisition.answer import lower_bound
+from torchkb.acquisition.answer import merit
 from torchkb.engine import Recommendation, Settings
 from torchkb.integrations.ax.errors import ErrorAwareSpec, Errors, points
 from torchkb.integrations.ax.goal import check_goal
@@ -95,11 +95,13 @@ def best(client: Client, coverage: float = 0.95) -> Recommendation:
     spec.fit(experiment=experiment, data=data, fit_tracking_metrics=False)
     adapter: Any = spec.fitted_adapter
     model, X = adapter.generator.surrogate.model, points(adapter, (arm for _, arm in tried))
-    process = model.process()
-    scores = lower_bound(NegatedProcess(process) if goal.objective.minimize else process, X)
+    shapes = model.shapes()
+    mixture = shapes.mixture(NegatedProcess) if goal.objective.minimize else shapes.mixture()
+    scores = merit(mixture)(X)
     if errors := Errors.of(adapter, experiment):
         scores = scores.where(errors.rule(X, for_answers=True)(X), -torch.inf)
     place = int(scores.argmax())
     index, arm = tried[place]
-    rates = model.predict(X[place : place + 1], coverage)[:3]
-    return Recommendation(dict(arm.parameters), int(index), *(rate.item() for rate in rates))
+    mean, lower, upper = (rate.item() for rate in model.predict(X[place : place + 1], coverage)[:3])
+    own = model.train_trials[(model.train_inputs[0] == X[place]).all(-1)].sum()
+    return Recommendation(dict(arm.parameters), int(index), mean, lower, upper, int(own))

@@ -1,6 +1,5 @@
 """What one setting of a finite set does not share with its neighbours."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -33,25 +32,22 @@ class RowEffect(Effect):
         if self.columns is None and not given.observations.covariates:
             return Nugget(untried=variance, setting=variance)
         # One setting has a row for each context or time, and they share its effect.
-        return SameSetting(lambda keys: variance * torch.ones_like(keys), self.columns)
+        return SameSetting(variance, slice(self.columns))
 
 
 @dataclass(frozen=True, eq=False)
 class SameSetting(Term):
-    """A covariance between points whose first `columns` are equal, and 0 between others.
+    """A covariance of `size` (`batch x 1`) between points whose `columns` are equal, and else 0."""
 
-    `variances` gives its size, from `batch x n` keys of those columns.
-    """
-
-    variances: Callable[[Tensor], Tensor]
-    columns: int | None = None
+    size: Tensor
+    columns: slice | list[int]
 
     def against(self, Z: Points, dtype: torch.dtype = torch.float64) -> PointMap:
         theirs, sizes = self._keys(Z).unsqueeze(-2), self.variance(Z).unsqueeze(-2).to(dtype)
         return lambda points: sizes * (points.derived(self._keys).unsqueeze(-1) == theirs)
 
     def variance(self, points: Points) -> Tensor:
-        return self.variances(points.derived(self._keys))
+        return self.size * torch.ones_like(points.X[..., 0])
 
     def random_features(self, count: int, width: int) -> PointMap:
         salts = torch.randint(2**62, (count // 4,))
@@ -63,4 +59,4 @@ class SameSetting(Term):
         return features
 
     def _keys(self, points: Points) -> Tensor:
-        return row_keys(points.X[..., : self.columns])
+        return row_keys(points.X[..., self.columns])

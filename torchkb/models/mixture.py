@@ -1,0 +1,117 @@
+"""The posterior that statements read: several shapes of prior, and departures from them all.
+
+The evidence says how well a shape fits where there are results. It cannot say that the shape holds
+between or beyond them, nor at every one of them. So at each point the latent also has a chance of
+departing from it, in one of the ways that `Mixture.at` lists.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchkb.models.effects.exceptions import DEPARTURE
+from torchkb.models.process import PosteriorProcess
+from torchkb.models.rate import Rate
+from torchkb.models.tried import Tried
+from torchkb.numerics.normal_mixture import NormalMixture
+
+Component = tuple[Tensor, Tensor, Tensor]  # a weight, a mean and a variance, each `batch x q`
+
+
+class Doubts(NamedTuple):
+    """What departures are made of.
+
+    Attributes:
+        roughness: `batch x 1`: the probability that the surface is rough.
+        chances: `batch x n`: that each tried setting is an exception.
+        unpooled: The posterior in which every setting is one.
+    """
+
+    tried: Tried
+    roughness: Tensor
+    chances: Tensor
+    unpooled: PosteriorProcess
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Of c `shapes` with `batch x c` `weights`. The first is the fitted one."""
+
+    shapes: Sequence[PosteriorProcess]
+    weights: Tensor
+    doubts: Doubts | None = None
+
+    @property
+    def fitted(self) -> PosteriorProcess:
+        return self.shapes[0]
+
+    @property
+    def rate(self) -> Rate:
+        return self.fitted.rate
+
+    def at(self, X: Tensor) -> NormalMixture:
+        """The latent's marginals (`batch x q x k`) at `batch x q x d` points."""
+        if self.doubts is None:
+            return NormalMixture.of(self._of_shapes(X))
+        components = self._with_departures(X, self.doubts)
+        doses = self.doubts.tried.doses(X)
+        # Between two doses the step may be anywhere, and past the last there may be none.
+        for sign, (moved, beyond) in zip((-1, 1), doses, strict=False):
+            shift = 2 * sign * self._departure * beyond
+            components += [(w / 2, m + shift, v) for w, m, v in self._with_departures(moved, self.doubts)]
+        return NormalMixture.of([(w / (2 if doses else 1), m, v) for w, m, v in components])
+
+    def correlation(self, X: Tensor) -> Tensor:
+        """`q x q`: of the latent at `q x d` points, over the shapes."""
+        means, covariances = map(torch.stack, zip(*(s.joint(X) for s in self.shapes), strict=True))
+        offsets = means - self.weights @ means
+        covariance = torch.tensordot(self.weights, covariances, 1)
+        covariance = covariance + (self.weights * offsets.T) @ offsets
+        scales = covariance.diagonal().rsqrt()
+        return covariance * scales * scales.unsqueeze(-1)
+
+    @property
+    def _departure(self) -> float:
+        return DEPARTURE * self.fitted.link.unit_variance**0.5
+
+    def _of_shapes(self, X: Tensor) -> list[Component]:
+        pairs = zip(self.weights.split(1, -1), self.shapes, strict=True)
+        return [(weight, *shape.marginals(X)) for weight, shape in pairs]
+
+    def _averaged(self, components: list[Component]) -> tuple[Tensor, Tensor]:
+        """The mean and the variance of a mixture."""
+        weights, m, v = NormalMixture.of(components)
+        mean = (weights * m).sum(-1)
+        return mean, (weights * (v + (m - mean.unsqueeze(-1)).square())).sum(-1)
+
+    def _with_departures(self, X: Tensor, doubts: Doubts) -> list[Component]:
+        tried = doubts.tried
+        X = tried.as_told(X)
+        shapes = self._of_shapes(X)
+        if tried.columns == ():
+            return shapes
+        (is_tried, places), neighbours = tried.find(X), tried.neighbours(X)
+        m, v = self._averaged(shapes)
+
+        # A tried setting may be an exception. Its own trials then speak for it.
+        exception = doubts.chances.expand(*places.shape[:-1], -1).gather(-1, places) * is_tried
+        # An untried one may be a surprise, the more so the more it is isolated, and the less so the
+        # more isolated settings have been tried. Any row of a finite set may be one.
+        odds = neighbours.isolation / (1 + tried.total_isolation) + tried.is_finite * tried.surprise
+        surprise = odds / (1 + odds) * ~is_tried
+        # Or the surface may be level from a tried neighbour up to it. Half of rough surfaces are.
+        level = (1 - surprise) * (tried.surprise + doubts.roughness / 2) * ~is_tried
+
+        spread = torch.full_like(v, self._departure**2)
+        departures = [
+            (exception, *doubts.unpooled.marginals(X)),
+            (surprise / 2, m, v + spread),
+            (surprise / 2, torch.zeros_like(m), spread),
+        ]
+        for points, share in zip(neighbours.points.unbind(-3), neighbours.shares.unbind(-2), strict=True):
+            departures.append((level * share, *self._averaged(self._of_shapes(points))))
+        rest = 1 - exception - surprise - level
+        return [(rest * weight, *moments) for weight, *moments in shapes] + departures  # type: ignore[misc]
