@@ -18,7 +18,10 @@ from torchkb.models.process import PosteriorProcess, SparseProcess
 _STEPS = 8
 _CHUNK = 2048
 _CONTENDERS = 16  # from the tried settings, and as many from a whole finite set
-_HANDICAP = 0.01  # of an untried point's interval, so that a tried one wins a tie
+# In a box, doubt of the shape weighs on every untried point, although pooling finds a better one
+# than any that was tried. So it gets back this share of its interval's width.
+_ALLOWANCE = 0.12
+_ALIKE = 1e-3  # of a range: a point that is so near to a tried setting is that setting
 _CAUTION = 1.5
 # Standard deviations of the gain over a start: 95%, since the best of many gains is overestimated.
 _BETTER = 1.65
@@ -38,11 +41,12 @@ def lower_bound(process: PosteriorProcess, X: Tensor) -> Tensor:
     return m - _CAUTION * v.sqrt()
 
 
-def merit(mixture: Mixture) -> Callable[[Tensor], Tensor]:
+def merit(mixture: Mixture, allowance: float = 0.0) -> Callable[[Tensor], Tensor]:
     """What answers are ranked by: at `batch x n x d` points, the lower end of the 95% interval.
 
     A point comes last if its estimate is above all that the tried settings' intervals allow, while
-    its own interval reaches down into them. Only the prior's shape then speaks for it.
+    its own interval reaches down into them. Only the prior's shape then speaks for it. An untried
+    point gets an `allowance`, as a share of its interval.
     """
     tried = _best_of(partial(_optimistic, mixture), mixture.fitted.train_X.double(), _CONTENDERS)
     supported = predict(mixture, tried, 0.95).upper.amax(-1, keepdim=True)
@@ -51,8 +55,8 @@ def merit(mixture: Mixture) -> Callable[[Tensor], Tensor]:
     def score(X: Tensor) -> Tensor:
         mean, lower, upper, _ = predict(mixture, X.double(), 0.95)
         is_speculative = (lower < supported) & (supported < mean)
-        handicap = _HANDICAP * (upper - lower) * ~is_among(rounded_keys(X), known)
-        return lower - handicap - is_speculative.to(lower)
+        extra = allowance * (upper - lower) * ~is_among(rounded_keys(X), known)
+        return lower + extra - is_speculative.to(lower)
 
     return score
 
@@ -67,11 +71,13 @@ def contenders(mixture: Mixture, region: Region, point: Tensor | None, count: in
     fitted, count = mixture.fitted, count + _CONTENDERS
     bound, known = partial(lower_bound, fitted), rounded_keys(fitted.train_X).sort().values
     if isinstance(region, Choices | LazyChoices):
-        pools = region.blocks()
+        pools, allowance = region.blocks(), 0.0
     else:
         point = leader(fitted, region) if point is None else point
         tried = _best_of(partial(_optimistic, mixture), fitted.train_X.to(point), 4 * count)
         pools = iter([region.cover(point, tried, 4 * count, np.random.default_rng(0))])
+        is_new = (tried - point.unsqueeze(-2)).abs().amax(-1).amin() > _ALIKE
+        allowance = _ALLOWANCE if is_new else -_ALLOWANCE
     parts = [] if point is None else [point.unsqueeze(-2)]
     for pool in pools:
         parts += [_best_of(bound, pool, count)] if point is None else []
@@ -79,7 +85,7 @@ def contenders(mixture: Mixture, region: Region, point: Tensor | None, count: in
         tried = _selected(pool, is_tried, filler=parts[0][..., :1, :])
         parts.append(_best_of(partial(_optimistic, mixture), tried, count))
     points = torch.cat(parts, -2)
-    return _best_of(merit(mixture), points, points.shape[-2])
+    return _best_of(merit(mixture, allowance), points, points.shape[-2])
 
 
 def sure_gain(process: PosteriorProcess, start: Tensor, X: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from torchkb.models.data import same_rows
 from torchkb.models.effect import Effect
 from torchkb.models.effects.batches import BatchEffect
 from torchkb.models.effects.drift import Drift
+from torchkb.models.effects.exceptions import DEPARTURE
 from torchkb.models.effects.main_effects import MainEffects
 from torchkb.models.effects.matern import TaperedMatern
 from torchkb.models.effects.runs import RunEffect
@@ -37,6 +38,7 @@ class Diagnosis:
 
     Attributes:
         places: Of the n results that are tested.
+        is_exception: Whether each one's setting is probably an exception to the others.
     """
 
     @torch.no_grad()
@@ -49,6 +51,7 @@ class Diagnosis:
         keys, order = rows.points.keys().sort()
         self._row_of = order[torch.searchsorted(keys, self._points.keys())]
         self._same_setting = same_rows(tested.X, tested.X)
+        self.is_exception = model.shapes().exception_chances(tested.X) > 0.5
         self._has_duels = tested.against is not None
 
         m, v, likelihood = q.m[self._row_of], q.v[self._row_of], specification.likelihood
@@ -102,7 +105,8 @@ class Diagnosis:
         return self._precision(None)
 
     def _precision(self, without: type[Effect] | None) -> Tensor:
-        return torch.cholesky_inverse(self._cholesky(self._covariance(without)))
+        exceptions = DEPARTURE**2 * (self._same_setting & self.is_exception)
+        return torch.cholesky_inverse(self._cholesky(self._covariance(without) + exceptions))
 
     def _covariance(self, without: type[Effect] | None) -> Tensor:
         """The prior's at the results, `n x n`. Here a run effect is each result's own."""

@@ -15,10 +15,12 @@ from torchkb.acquisition.derived import Distinct, Exhausted, Held
 from torchkb.acquisition.region import EmptyRegion, Predicate, Region
 from torchkb.domains import Domain, EligibleSet, Inputs, Linear, Setting, Space
 from torchkb.domains.eligible import Allowed
+from torchkb.engine import model_choice
 from torchkb.engine.declaration import count_settings, declare, is_discrete
 from torchkb.engine.duels import propose_duels
 from torchkb.engine.feasibility import Feasibility
 from torchkb.engine.opening import has_no_lead, in_opening, opening
+from torchkb.engine.probe import may_probe, probe
 from torchkb.engine.results import Results
 from torchkb.engine.scope import EVERYTHING, Scope
 from torchkb.engine.settings import Settings
@@ -28,12 +30,14 @@ from torchkb.engine.tracker import Tracker
 from torchkb.models.data import merge
 from torchkb.models.effects.monotone import Monotone
 from torchkb.models.outcomes import Duel, Measured, Outcome, YesNo
+from torchkb.models.shapes import Shapes
+from torchkb.numerics.caching import cached_property
 
 _CONTEXTS = 16  # that stand for all, where the feasibility model is read on average
 
 
 class Result(NamedTuple):
-    """Counts at a setting. `told` and `batch` are as in `Results`."""
+    """Counts at a setting, which the search may have `asked` for. See `Results` for the rest."""
 
     setting: Setting
     successes: float
@@ -41,6 +45,7 @@ class Result(NamedTuple):
     told: int
     batch: int
     values: tuple[float, ...] = ()
+    asked: bool = True
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,7 @@ class Engine:
     feasibility: Feasibility
     outcome: Outcome
     played: tuple[Setting, ...] = ()  # the settings of `tracker.results.played`, as they were told
+    asked: int = 0  # how many of the results the search chose
 
     @classmethod
     def new(
@@ -111,6 +117,15 @@ class Engine:
         """The trials that have been observed."""
         return int(self.tracker.results.trials.sum())
 
+    @cached_property
+    def shapes(self) -> Shapes:
+        """The priors that statements average over."""
+        tracker = self.tracker
+        # A search follows a peak that creeps, and then no test can tell that from a steady one.
+        if tracker.settings.in_time and 2 * self.asked > len(tracker.results):
+            return model_choice.with_creep(tracker.fitted, tracker.results)
+        return tracker.fitted.shapes()
+
     def observe(self, results: Sequence[Result]) -> "Engine":
         """This engine with later results, which come in the order told."""
         if not results:
@@ -123,7 +138,10 @@ class Engine:
         tracker = self.tracker.observe(replace(fresh, against=rivals))
         feasibility = replace(self.feasibility, results=tracker.results.played)
         played = tuple(side for result in results for side in result.setting.sides)
-        return replace(self, tracker=tracker, feasibility=feasibility, played=self.played + played)
+        asked = self.asked + sum(result.asked for result in results)
+        return replace(
+            self, tracker=tracker, feasibility=feasibility, played=self.played + played, asked=asked
+        )
 
     def with_errors(self, settings: Sequence[Setting]) -> "Engine":
         """This engine, where these are all the calls that gave no result, in the order asked."""
@@ -295,7 +313,12 @@ class Engine:
         def search(region: Region) -> Tensor:
             return strategy.propose(ready, self._askable(region, scope, taken), request)
 
-        return torch.cat([repeat, self._in_window(ready, region, search)])
+        points = self._in_window(ready, region, search)
+        if strategy.is_local and isinstance(region, Box) and may_probe(number, q):
+            pool = askable.spread(256, request.seed)
+            if (found := probe(ready, points[0], pool, request, strategy.epsilon)) is not None:
+                points = torch.cat([points[:-1], found.unsqueeze(0)])
+        return torch.cat([repeat, points])
 
     def _repeat_of_start(
         self, tracker: Tracker, start: Tensor | None, scope: Scope, waiting: Tensor, trials: int

@@ -109,7 +109,7 @@ def disturbances(engine: Engine) -> list[Finding]:
             "again."
         )
         is_only_result = int((point == results.X).all(-1).sum()) == 1
-        found.append(Finding(text, "outlier", is_only_result))
+        found.append(Finding(text, "outlier", bool(diagnosis.is_exception[worst]) and is_only_result))
     return found
 
 

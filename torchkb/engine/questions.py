@@ -138,7 +138,7 @@ def predict(engine: Engine, settings: Sequence[Setting], coverage: float) -> Pre
     """The success rate at n settings, each in its own context."""
     is_whole = all(len(setting.context) == len(engine.inputs.observed) for setting in settings)
     if is_whole and not plays_the_average(engine):
-        mixture = engine.tracker.shapes.mixture()
+        mixture = engine.shapes.mixture()
         parts = torch.stack(prediction.predict(mixture, engine.encode(settings), coverage))
     else:
         groups: dict[tuple[Any, ...], list[int]] = {}
@@ -210,12 +210,12 @@ def mixture_in(engine: Engine, context: Mapping[str, Any]) -> Mixture:
 
     In duels it is against the settings that have played, since they are the best known.
     """
-    return engine.tracker.shapes.mixture(partial(_for_ranking, engine, context))
+    return engine.shapes.mixture(partial(_for_ranking, engine, context))
 
 
 def stated_mixture(engine: Engine, context: Mapping[str, Any]) -> Mixture:
     """The posterior whose rates are reported. In duels it is against the start, or the average."""
-    return engine.tracker.shapes.mixture(partial(_for_stating, engine, context))
+    return engine.shapes.mixture(partial(_for_stating, engine, context))
 
 
 def plays_the_average(engine: Engine) -> bool:

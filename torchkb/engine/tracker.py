@@ -13,7 +13,6 @@ from torchkb.engine.results import Results
 from torchkb.engine.settings import Settings
 from torchkb.models import BernoulliGP
 from torchkb.models.points import Points
-from torchkb.models.shapes import Shapes
 from torchkb.models.specification import WINDOW_ODDS, Specification
 from torchkb.numerics.caching import cached_property
 
@@ -71,11 +70,6 @@ class Tracker:
         if 0 < len(self.results) <= self.settings.always_fit or self._margin:
             return self._fit(len(self.results), 0.0).model
         return self.model
-
-    @property
-    def shapes(self) -> Shapes:
-        """The priors that statements average over."""
-        return self.fitted.shapes()
 
     @property
     def model(self) -> BernoulliGP:

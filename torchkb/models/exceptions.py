@@ -22,6 +22,8 @@ def exception_chances(process: SparseProcess, tried: Tried) -> Tensor:
     observations, the score and the information of that shift give its Bayes factor.
     """
     rows = process.rows
+    if tried.columns == ():  # Every input has a direction, which an exception would go against.
+        return torch.zeros_like(tried.trials)
     slopes = rows.nu - rows.tau * process.q.m
     precisions = rows.tau.relu() * shrinkage(rows.tau.relu(), process.prior.row_variance)
     tested = (precisions + slopes.abs()).topk(min(_MOST_ROWS, slopes.shape[-1])).indices

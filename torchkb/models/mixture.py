@@ -6,7 +6,7 @@ departing from it, in one of the ways that `Mixture.at` lists.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -20,20 +20,28 @@ from torchkb.numerics.normal_mixture import NormalMixture
 
 Component = tuple[Tensor, Tensor, Tensor]  # a weight, a mean and a variance, each `batch x q`
 
+# With a direction, the Gaussian posterior is too sure of the curve, so its departures lie a share of
+# the usual deviation further out. Past the last dose they may leap by up to so many departures.
+_SLACK, _LEAP = 0.75, 2.0
+
 
 class Doubts(NamedTuple):
     """What departures are made of.
 
     Attributes:
-        roughness: `batch x 1`: the probability that the surface is rough.
+        is_rough: `c`: 1 for each shape that is rough, and else 0.
         chances: `batch x n`: that each tried setting is an exception.
         unpooled: The posterior in which every setting is one.
+        usual_deviation: `batch x 1`: of the fitted latent where the results are.
+        has_surprises: Whether an untried setting may be one.
     """
 
     tried: Tried
-    roughness: Tensor
+    is_rough: Tensor
     chances: Tensor
     unpooled: PosteriorProcess
+    usual_deviation: Tensor
+    has_surprises: bool = True
 
 
 @dataclass(frozen=True)
@@ -57,12 +65,26 @@ class Mixture:
         if self.doubts is None:
             return NormalMixture.of(self._of_shapes(X))
         components = self._with_departures(X, self.doubts)
-        doses = self.doubts.tried.doses(X)
-        # Between two doses the step may be anywhere, and past the last there may be none.
-        for sign, (moved, beyond) in zip((-1, 1), doses, strict=False):
-            shift = 2 * sign * self._departure * beyond
-            components += [(w / 2, m + shift, v) for w, m, v in self._with_departures(moved, self.doubts)]
-        return NormalMixture.of([(w / (2 if doses else 1), m, v) for w, m, v in components])
+        if not self.doubts.tried.has_direction:
+            return NormalMixture.of(components)
+        # Between two doses the step may be anywhere. Past the last there may be none, or a leap.
+        components = [(weight / 2, m, v) for weight, m, v in components]
+        for way in (-1, 1):
+            moved, beyond = self.doubts.tried.doses(X, way)
+            leap = way * (_LEAP * self._departure * beyond + _SLACK * self.doubts.usual_deviation)
+            at_dose = self._with_departures(moved, self.doubts)
+            components += [(weight / 4, m + leap, v) for weight, m, v in at_dose]
+        return NormalMixture.of(components)
+
+    def given(self, shape: int) -> "Mixture":
+        """The posterior if that one of the shapes is the true one."""
+        place = slice(shape, shape + 1)
+        doubts = self.doubts and self.doubts._replace(is_rough=self.doubts.is_rough[place])
+        return Mixture(self.shapes[place], torch.ones_like(self.weights[..., place]), doubts)
+
+    def without_surprises(self) -> "Mixture":
+        """The posterior if no untried setting is far from what the others predict for it."""
+        return replace(self, doubts=self.doubts and self.doubts._replace(has_surprises=False))
 
     def correlation(self, X: Tensor) -> Tensor:
         """`q x q`: of the latent at `q x d` points, over the shapes."""
@@ -101,9 +123,10 @@ class Mixture:
         # An untried one may be a surprise, the more so the more it is isolated, and the less so the
         # more isolated settings have been tried. Any row of a finite set may be one.
         odds = neighbours.isolation / (1 + tried.total_isolation) + tried.is_finite * tried.surprise
-        surprise = odds / (1 + odds) * ~is_tried
+        surprise = odds / (1 + odds) * (~is_tried & doubts.has_surprises)
         # Or the surface may be level from a tried neighbour up to it. Half of rough surfaces are.
-        level = (1 - surprise) * (tried.surprise + doubts.roughness / 2) * ~is_tried
+        roughness = (self.weights * doubts.is_rough).sum(-1, keepdim=True)
+        level = (1 - surprise) * (tried.surprise + roughness / 2) * ~is_tried
 
         spread = torch.full_like(v, self._departure**2)
         departures = [

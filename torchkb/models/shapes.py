@@ -27,7 +27,8 @@ from torchkb.models.tried import Tried
 from torchkb.numerics.caching import cached_property
 from torchkb.numerics.modes import outside_inference
 
-_MOST_ROWS = 1024  # for the rough prior, which needs an inducing point at nearly every row
+MOST_ROWS = 1024  # for the rough prior, which needs an inducing point at nearly every row
+_ROUGH_ODDS = 0.2  # against the fitted prior, before any results
 _NEGLIGIBLE = 1e-3  # a weight
 
 #: From a posterior over all of the model's columns to one over the first few.
@@ -43,7 +44,8 @@ class Shapes:
 
     def __init__(self, fitted: LatentGP, others: tuple[LatentGP, ...] = ()) -> None:
         self.fitted, self.others = fitted, others
-        self._doubts: dict[int, tuple[Tried, Tensor, SparseProcess]] = {}
+        self._tried: dict[int, tuple[Tried, Tensor]] = {}
+        self._solved: dict[int, SparseProcess] = {}
 
     @outside_inference()
     def mixture(self, view: View = lambda whole: whole) -> Mixture:
@@ -51,10 +53,26 @@ class Shapes:
         own = view(self.fitted.process())
         if not self._is_in_doubt:
             return Mixture([own], own.train_X.new_ones(1, dtype=torch.float64))
-        processes, weights, roughness = self._weighed
-        tried, chances, unpooled = self._at_settings(own.train_X.shape[-1])
-        doubts = Doubts(tried, roughness, chances, view(unpooled))
+        processes, weights, is_rough = self._weighed
+        width = own.train_X.shape[-1]
+        (tried, chances), unpooled = self._exceptions(width), self._unpooled(width)
+        doubts = Doubts(tried, is_rough, chances, view(unpooled), self._usual_deviation)
         return Mixture([own, *map(view, processes)], weights, doubts)
+
+    @outside_inference()
+    def unsolved_mixture(self) -> Mixture:
+        """The fitted shape with its departures at untried settings. It needs no fit or solve."""
+        process = self.fitted.process()
+        tried = Tried(process, self.fitted.prior.effects, process.train_X.shape[-1])
+        none = torch.zeros_like(tried.surprise)
+        doubts = Doubts(tried, none, torch.zeros_like(tried.trials), process, none)
+        return Mixture([process], 1 + none, doubts)
+
+    @outside_inference()
+    def exception_chances(self, X: Tensor) -> Tensor:
+        """`n`: that the setting of each of `n x d` tried points is an exception."""
+        tried, chances = self._exceptions(X.shape[-1])
+        return chances[tried.find(X)[1]]
 
     @property
     def _is_in_doubt(self) -> bool:
@@ -65,17 +83,28 @@ class Shapes:
 
     @cached_property
     def _weighed(self) -> tuple[list[SparseProcess], Tensor, Tensor]:
-        """The other shapes, all the weights (`batch x c`), and the rough one's (`batch x 1`)."""
+        """The other shapes, all the weights (`batch x c`), and 1 for the rough one (`c`)."""
         rough = self._rough()
         models = [self.fitted, *self.others, *rough]
-        weights = torch.stack([model.log_evidence() for model in models], -1).softmax(-1)
-        roughness = weights[..., -1:] if rough else torch.zeros_like(weights[..., :1])
-        return [model.process() for model in models[1:]], weights, roughness
+        evidences = torch.stack([model.log_evidence() for model in models], -1)
+        odds = evidences.new_tensor([1.0] * (1 + len(self.others)) + [_ROUGH_ODDS] * len(rough))
+        weights = (evidences + odds.log()).softmax(-1)
+        is_rough = odds.new_tensor([model in rough for model in models])
+        return [model.process() for model in models[1:]], weights, is_rough
+
+    @cached_property
+    def _usual_deviation(self) -> Tensor:
+        process = self.fitted.process()
+        weights = process.rows.tau.relu() + 1e-300
+        if not process.prior.nonnegative:
+            return torch.zeros_like(weights[..., :1])
+        v = process.marginals(process.rows.X)[1].detach()
+        return ((weights * v).sum(-1, keepdim=True) / weights.sum(-1, keepdim=True)).sqrt()
 
     def _rough(self) -> list[LatentGP]:
         """The rough model, unless there are too many rows or no input for it to act on."""
         effects, rows = self.fitted.prior.effects, self.fitted.rows
-        if len(rows.points) > _MOST_ROWS or not effects.layout_on(rows.X.device).main_lengths.any():
+        if len(rows.points) > MOST_ROWS or not effects.layout_on(rows.X.device).main_lengths.any():
             return []
         absent = (type(e) for e in effects.specification.effects if not effects.has(e))
         specification = effects.specification.without(MainEffects, Pairs, Matern, *absent)
@@ -83,17 +112,20 @@ class Shapes:
         (model := self._model(specification, rows)).fit()
         return [model]
 
-    def _at_settings(self, width: int) -> tuple[Tried, Tensor, SparseProcess]:
-        """The tried settings, the chance that each is an exception, and the posterior if it is."""
-        if width not in self._doubts:
-            process, effects = self.fitted.process(), self.fitted.prior.effects
-            tried = Tried(process, effects, width)
-            chances = exception_chances(process, tried)
-            if chances.max() > _NEGLIGIBLE:
-                specification = effects.specification.with_effects(Exceptions(tried.columns))
-                process = self._model(specification, process.rows).process()
-            self._doubts[width] = tried, chances, process
-        return self._doubts[width]
+    def _exceptions(self, width: int) -> tuple[Tried, Tensor]:
+        """The tried settings in the first `width` columns, and each one's chance of being one."""
+        if width not in self._tried:
+            tried = Tried(process := self.fitted.process(), self.fitted.prior.effects, width)
+            self._tried[width] = tried, exception_chances(process, tried)
+        return self._tried[width]
+
+    def _unpooled(self, width: int) -> SparseProcess:
+        """The posterior in which each of those settings is an exception."""
+        (tried, chances), process = self._exceptions(width), self.fitted.process()
+        if width not in self._solved and chances.max() > _NEGLIGIBLE:
+            specification = self.fitted.specification.with_effects(Exceptions(tried.columns))
+            self._solved[width] = self._model(specification, process.rows).process()
+        return self._solved.get(width, process)
 
     def _model(self, specification: Specification, rows: Observations) -> LatentGP:
         effects = self.fitted.prior.effects.adapted(specification, rows.X)

@@ -15,7 +15,7 @@ from torchkb.models.points import Points
 from torchkb.models.process import SparseProcess
 
 _MOST = 1024  # settings that stand for all as neighbours, drawn by their trials
-_ISOLATED = 0.3  # the distance from which a setting is as isolated as can be, in ranges
+_ISOLATED = 0.15  # the distance from which a setting is as isolated as can be, in ranges
 _TINY = 1e-9  # of a range: less is rounding
 
 
@@ -64,10 +64,11 @@ class Tried:
         moves = [isinstance(one, Number) and not one.direction for one in inputs]
         self._moves = X.new_tensor([True] if all(moves) else moves).bool()
         self._doses = {
-            column: (sign, (sign * X[..., column].double()).sort().values)
-            for column, sign in enumerate(directions)
-            if sign
+            column: (direction, X[..., column].double())
+            for column, direction in enumerate(directions)
+            if direction
         }
+        self.has_direction = bool(self._doses)
 
         merger = Merger(keys := self.keys(X := X.detach()[..., :width]))
         self.X, self.trials = take_rows(X, merger.kept), merger.sum(trials)
@@ -117,24 +118,19 @@ class Tried:
         points = theirs.to(X).where(self._moves, X.unsqueeze(-3))
         return Neighbours(points, torch.stack([1 - share, share], -2), _isolation(near))
 
-    def doses(self, X: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """The points with each input that has a direction moved to a tried value: down, then up.
+    def doses(self, X: Tensor, way: int) -> tuple[Tensor, Tensor]:
+        """The points with each input that has a direction moved to a tried value, up (1) or down.
 
-        Past the last such value it moves back to that, and comes with how far, from 0 to 1.
-        The list is empty if no input has a direction.
+        Past the last value it moves back to that, and the second result (`batch x q`) is how far,
+        from 0 to 1.
         """
-        found = []
-        for is_up in (False, True) if self._doses else ():
-            moved, beyond = X.clone(), torch.zeros_like(X[..., 0])
-            for column, (sign, doses) in self._doses.items():
-                x = sign * X[..., column]
-                loose = (x - _TINY if is_up else x + _TINY).contiguous()
-                places = torch.searchsorted(doses, loose) - int(not is_up)
-                dose = doses.gather(-1, places.clamp(0, doses.shape[-1] - 1))
-                moved[..., column] = sign * dose
-                beyond = beyond.maximum(x - dose if is_up else dose - x)
-            found.append((moved, (beyond / _ISOLATED).clamp(max=1)))
-        return found
+        moved, beyond = X.clone(), torch.zeros_like(X[..., 0])
+        for column, (direction, values) in self._doses.items():
+            doses, x = (way * direction * values).sort().values, way * direction * X[..., column]
+            places = torch.searchsorted(doses, x - _TINY)
+            dose = doses.gather(-1, places.clamp(max=doses.shape[-1] - 1))
+            moved[..., column], beyond = way * direction * dose, beyond.maximum(x - dose)
+        return moved, (beyond / _ISOLATED).clamp(max=1)
 
     def _in_coordinates(self, X: Tensor) -> Tensor:
         """Where a distance is the root mean square over the inputs, weighted by their relevance."""

@@ -115,13 +115,15 @@ class Ledger:
     def results(self, after: int) -> list[Result]:
         """The results of the tells numbered above `after`, in the order told."""
         rows = self._db.execute(
-            f"SELECT {_WHAT}, successes, trials, told, batch FROM records "
+            f"SELECT {_WHAT}, successes, trials, told, batch, attempts IS NOT 0 FROM records "
             "WHERE status = 'done' AND told > ? ORDER BY told, id",
             (after,),
         )
         return [
-            Result(self._setting(number, *texts), won, n, told, batch, self._values(number, values))
-            for number, *texts, values, won, n, told, batch in rows
+            Result(
+                self._setting(number, *texts), won, n, told, batch, self._values(number, values), asked
+            )
+            for number, *texts, values, won, n, told, batch, asked in rows
         ]
 
     def told_order(self) -> list[int]:
@@ -150,16 +152,21 @@ class Ledger:
             self._db.execute("REPLACE INTO study VALUES (?, ?)", (key, json.dumps(value)))
 
     def add(
-        self, setting: Setting, trials: int, runner: str | None = None, key: str | None = None
+        self,
+        setting: Setting,
+        trials: int,
+        runner: str | None = None,
+        key: str | None = None,
+        attempts: int = 1,
     ) -> Suggestion:
-        """Open a suggestion."""
+        """Open a suggestion. A result from elsewhere has had no `attempts` of the study's."""
         number = self.next_id()
         observed = json.dumps(dict(setting.context)) if setting.context else None
         what = number, _text(setting), _text(setting.against), observed
         self._db.execute(
             "INSERT INTO records (id, setting, against, context, trials, status, runner, batch, "
-            "attempts, asked_at, key) VALUES (?, ?, ?, ?, ?, 'pending', ?, ?, 1, ?, ?)",
-            (*what, trials, runner, self._tells(), time.time(), key or secrets.token_hex(8)),
+            "attempts, asked_at, key) VALUES (?, ?, ?, ?, ?, 'pending', ?, ?, ?, ?, ?)",
+            (*what, trials, runner, self._tells(), attempts, time.time(), key or secrets.token_hex(8)),
         )
         return Suggestion(id=number, trials=trials, **fields_of(setting))
 
@@ -167,7 +174,7 @@ class Ledger:
         """Store them as one tell."""
         # Add every record before marking any as told, so that they share one batch number.
         opened = [
-            (self.add(o.run, o.trials, key=o.key) if isinstance(o.run, Setting) else o.run, o)
+            (self.add(o.run, o.trials, key=o.key, attempts=0) if isinstance(o.run, Setting) else o.run, o)
             for o in outcomes
         ]
         told, now = self._tells() + 1, time.time()
@@ -258,7 +265,7 @@ class Ledger:
             status=status,
             successes=successes,
             error=error,
-            attempts=attempts,
+            attempts=1 if attempts == 0 else attempts,
             asked_at=asked_at,
             told_at=told_at,
             values=self._values(number, measured) or None,

@@ -89,7 +89,7 @@ class TrialEngine:
         told, count = len(self.seen), self.outcomes.trials
         # A trial's number is its time, so that drift is seen however the trials are read.
         results = [
-            Result(self.setting(t), successes, count, told, t.number)
+            Result(self.setting(t), successes, count, told, t.number, asked=PLAN in t.system_attrs)
             for t in fresh
             if (successes := self.outcomes.successes(t)) is not None
         ]
