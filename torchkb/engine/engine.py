@@ -33,6 +33,7 @@ from torchkb.models.outcomes import Duel, Measured, Outcome, YesNo
 from torchkb.models.shapes import Shapes
 from torchkb.numerics.caching import cached_property
 
+_PROBES = 256  # points that one is chosen from
 _CONTEXTS = 16  # that stand for all, where the feasibility model is read on average
 
 
@@ -315,7 +316,7 @@ class Engine:
 
         points = self._in_window(ready, region, search)
         if strategy.is_local and isinstance(region, Box) and may_probe(number, q):
-            pool = askable.spread(256, request.seed)
+            pool = askable.spread(_PROBES, request.seed)
             if (found := probe(ready, points[0], pool, request, strategy.epsilon)) is not None:
                 points = torch.cat([points[:-1], found.unsqueeze(0)])
         return torch.cat([repeat, points])

@@ -15,8 +15,11 @@ from torchkb.engine import model_choice, questions
 from torchkb.engine.diagnosis import Diagnosis
 from torchkb.engine.engine import Engine
 from torchkb.engine.scope import EVERYTHING, Scope
+from torchkb.models import YesNo
+from torchkb.models.data import merge
 from torchkb.models.effects.monotone import Monotone
 from torchkb.models.inputs import column_ranges
+from torchkb.numerics.kl import bernoulli_kl
 
 _ALARM = 0.005  # the p-value of a finding; there are four tests, and false alarms must be rare
 _FEW_TRIALS = 10  # with fewer, results that are all alike are no surprise
@@ -40,6 +43,11 @@ _SYMPTOMS = {
         "the results since then; if not, keep running trials."
     ),
 }
+_SORTED = (
+    "The results are in the order of their outcomes, so either they were sorted or the rates drift "
+    "sharply. They are pooled as if the order meant nothing. If it is the order in time, look for "
+    "what has changed: the intervals then do not hold."
+)
 
 
 class ModelWarning(UserWarning):
@@ -51,7 +59,7 @@ class Finding(str):
 
     Attributes:
         kind: "runs", "batches", "drift", "outlier", "errors", "no successes", "no failures",
-            "direction" or "edge".
+            "direction", "floor", "ceiling" or "edge".
         allowed_for: Whether the model's intervals already allow for it, and will go on holding.
     """
 
@@ -72,7 +80,8 @@ def warn(claim: str, reasons: Sequence[str], stacklevel: int) -> None:
 
 def warn_if_unmodelled(engine: Engine, stacklevel: int) -> None:
     """For the answer's interval."""
-    unmodelled = [finding for finding in disturbances(engine) if not finding.allowed_for]
+    found = [*_contradictions(engine), *disturbances(engine)]
+    unmodelled = [finding for finding in found if not finding.allowed_for]
     warn("The interval of best() is in doubt.", unmodelled, stacklevel + 1)
 
 
@@ -81,9 +90,9 @@ def check(engine: Engine) -> list[Finding]:
     if not len(engine.tracker.results):
         return []
     if alike := _all_alike(engine):
-        return alike
+        return alike + _past_a_limit(engine)
     best = questions.answer_point(engine, "check")
-    doubts = _against_a_direction(engine) or _at_an_end(engine, best)
+    doubts = _contradictions(engine) or _at_an_end(engine, best)
     return [*doubts, *barred_by_errors(engine, best), *disturbances(engine)]
 
 
@@ -94,6 +103,8 @@ def disturbances(engine: Engine) -> list[Finding]:
     diagnosis, found = Diagnosis(engine.tracker.fitted, results), []
     for kind, symptom in _SYMPTOMS.items():
         if diagnosis.p_value(kind) < _ALARM:
+            if kind != "runs" and results.seem_sorted():
+                return [*found, Finding(_SORTED, "drift")]
             # Drift is followed, but with a lag, and no interval can allow for what comes next.
             allowed_for = diagnosis.is_modelled(kind) and kind != "drift"
             state = (
@@ -152,13 +163,42 @@ def _all_alike(engine: Engine) -> list[Finding]:
     return [Finding(text, "no successes" if is_none else "no failures", True)]
 
 
+def _contradictions(engine: Engine) -> list[Finding]:
+    """Of what the user has declared, which estimates keep to whatever the results."""
+    return _past_a_limit(engine) + _against_a_direction(engine)
+
+
+def _past_a_limit(engine: Engine) -> list[Finding]:
+    """Whether a setting's trials, or all together, are below the floor or above the ceiling."""
+    outcome, results = engine.outcome, engine.tracker.results
+    if not isinstance(outcome, YesNo) or outcome == YesNo():
+        return []
+    told = results.successes if engine.maximize else results.trials - results.successes
+    by_setting = merge(results.X, told, results.trials)[1:]
+    successes, trials = (torch.cat([counts, counts.sum(0, True)]) for counts in by_setting)
+    rates = successes / trials
+    nearest = rates.clamp(outcome.floor, outcome.ceiling)
+    surprise, worst = (trials * bernoulli_kl(rates, nearest)).max(0)
+    if surprise < math.log(len(rates) / _ALARM):  # Chernoff's bound, for each of the tests.
+        return []
+    limit = "floor" if rates[worst] < outcome.floor else "ceiling"
+    text = (
+        f"The results contradict the {limit} of {float(nearest[worst]):g}: "
+        f"{float(successes[worst]):,.0f} of {float(trials[worst]):,.0f} trials succeeded. Estimates "
+        f"keep to it all the same, so they may be wrong. Check how outcomes are recorded, or tell "
+        f"them to a study without that {limit}."
+    )
+    return [Finding(text, limit)]
+
+
 def _against_a_direction(engine: Engine) -> list[Finding]:
     """By the Bayes factor of a model that has no directions."""
     tracker = engine.tracker
     if not tracker.specification.effect(Monotone):
         return []
     undirected = tracker.specification.without_directions()
-    other = model_choice.fit(undirected, tracker.results, tracker.settings.in_time)
+    kinds = model_choice.kinds_of(tracker.fitted)
+    other = model_choice.build(model_choice.with_kinds(undirected, kinds), tracker.results)
     if other.elbo() - tracker.fitted.elbo() < -math.log(_ALARM):
         return []
     names = [name for name, p in engine.inputs.parameters.items() if getattr(p, "monotone", None)]

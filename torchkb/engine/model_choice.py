@@ -26,7 +26,7 @@ def build(specification: Specification, results: Results, fit_at: int | None = N
 def fit(specification: Specification, results: Results, in_time: bool) -> BernoulliGP:
     """The fitted model. If `in_time`, it has batch shifts and drift where the results show them."""
     model = build(specification, results).fit()
-    if not in_time or results.batches.max() == results.batches.min():
+    if not in_time or results.batches.max() == results.batches.min() or results.seem_sorted():
         return model
     kinds: list[str] = []
     # One at a time, since each kind also trips the other's test.

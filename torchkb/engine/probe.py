@@ -14,6 +14,7 @@ from torchkb.engine.strategy import Request
 from torchkb.engine.tracker import Tracker
 
 _GROWTH = 1.1  # of the runs between two chances of a probe, so n runs have O(log n) probes
+_PILED_UP = 8  # runs' worth of information at the search's choice, before any probe
 _LEVEL = 0.5  # a probe's least chance of success, times the runs that have piled up
 
 
@@ -39,5 +40,6 @@ def probe(
     assert mixture.doubts
     chances = mixture.at(pool).above(beating(process.link, m, epsilon))
     # The search itself sees to the places that are near to results.
-    place = (chances * mixture.doubts.tried.neighbours(pool).isolation).argmax()
-    return pool[place] if piled_up > 8 and chances[place] * piled_up > _LEVEL else None
+    isolation = mixture.doubts.tried.isolation(pool, request.pending)
+    place = (chances * isolation).argmax()
+    return pool[place] if piled_up > _PILED_UP and chances[place] * piled_up > _LEVEL else None

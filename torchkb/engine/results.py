@@ -6,9 +6,12 @@ import torch
 from torch import Tensor
 
 from torchkb.models.cuts import Margins, at_cuts, place_cuts
+from torchkb.models.data import row_keys
 from torchkb.models.effects.cuts import CutEffect
 from torchkb.models.points import Points
 from torchkb.models.specification import Specification
+
+_FEW = 10  # results, which may be in order by chance
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,16 @@ class Results:
         successes = self.successes.index_add(0, results, gained)
         return replace(self, successes=successes, margins=tuple(m - margin for m in self.margins))
 
+    def seem_sorted(self) -> bool:
+        """Whether their order is that of their outcomes, and so not that of time.
+
+        A log is sorted as a whole, or its yeses and noes are sorted within each setting.
+        """
+        rates, settings = self.successes / self.trials, row_keys(self.X)
+        is_yes_no = bool(((rates == 0) | (rates == 1)).all())
+        as_a_whole = len(settings.unique()) > 1 and _is_sorted(rates, torch.zeros_like(settings))
+        return as_a_whole or (is_yes_no and _is_sorted(rates, settings))
+
     def __len__(self) -> int:
         return len(self.told)
 
@@ -101,3 +114,11 @@ class Results:
         rivals = [part.against for part in (self, later) if part.against is not None]
         against = torch.cat(rivals) if rivals else None
         return Results(X, successes, trials, told, batches, margins, against)
+
+
+def _is_sorted(values: Tensor, groups: Tensor) -> bool:
+    """Whether `values` only rise within the `groups`, or only fall, and more than a few do."""
+    groups, order = groups.sort(stable=True)
+    steps = values[order].diff() * (groups.diff() == 0)
+    varying = torch.isin(groups, groups[1:][steps != 0])
+    return bool(varying.sum() >= _FEW and ((steps >= 0).all() or (steps <= 0).all()))

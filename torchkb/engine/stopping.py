@@ -15,7 +15,6 @@ _CHUNK = 4096
 _DRAWS = 2048
 _RIVALS = 1024  # in the joint draws
 _NEGLIGIBLE = 1e-6  # a chance
-_HIDDEN_PEAKS = 2  # places where one may lie, each as likely as the likeliest
 
 
 @torch.no_grad()
@@ -30,6 +29,7 @@ def probability_best(
     """The probability that no row of `pool` (`n x d`) beats `leader` (`d`) by over `epsilon`."""
     if not len(pool := pool[(pool != leader).any(-1)]):
         return 1.0
+    mixture = mixture.steady()
     link, own = mixture.fitted.link, mixture.at(leader[None])
     low, median = own.quantiles(leader.new_tensor([-3.0, 0.0])).T
 
@@ -41,7 +41,7 @@ def probability_best(
         # In a box a surprise is a further peak, and the points of the pool would count it many times.
         whole, mixture, bar = mixture, mixture.without_surprises(), beating(link, median, epsilon)
         surprises = chances_above(whole, bar) - chances_above(mixture, bar)
-        unsurprised = float(1 - surprises.max().relu()) ** _HIDDEN_PEAKS
+        unsurprised = float(1 - surprises.max().relu())
     chances = chances_above(mixture, beating(link, low, epsilon))
     # Drawn in proportion to their chances, as the top ones may all be neighbours.
     keys = chances.log() + pool.new_tensor(random.gumbel(size=len(pool)))

@@ -1,18 +1,20 @@
 """More optimism about the untried settings of a finite set.
 
-Any of them may be an outlier, which no neighbour predicts. Looking for one costs a run of every
-setting, so it waits until a study has spent several times that. This is part of the policy: no
-answer reads it.
+One of them may be an exception, which no neighbour predicts. Looking for it is worth the more, the
+more it could gain over the leader, and the less a look at each setting costs beside the trials so
+far. This is part of the policy: no answer reads it.
 """
+
+import torch
+from torch import Tensor
 
 from torchkb.engine.strategy import Request
 from torchkb.engine.tracker import Tracker
 from torchkb.models import BernoulliGP
+from torchkb.models.effects.exceptions import DEPARTURE
+from torchkb.models.process import SparseProcess
 
-# The bonus is a variance of 1 when the information so far, shared out, would give each setting this
-# much. It grows as the square of that information, up to an outlier's variance.
-_AFFORDABLE, _LARGEST = 18.0, 9.0
-_RUNS_EACH = 5  # before which there is none, however large a run is
+_WORTH = 3.0  # the ratio of gain to cost at which the bonus is a variance of 1
 
 
 def exploring(tracker: Tracker, request: Request) -> BernoulliGP:
@@ -21,7 +23,17 @@ def exploring(tracker: Tracker, request: Request) -> BernoulliGP:
     if request.candidates is None or not tracker.settings.untried_bonus:
         return model
     process = model.process()
-    each = process.rows.tau.sum(-1, keepdim=True) / request.candidates
-    has_waited = process.trials >= _RUNS_EACH * request.trials * request.candidates
-    bonus = has_waited * (each / _AFFORDABLE).square().clamp(max=_LARGEST)
-    return model.reading(process.exploring(bonus))
+    ratio = _gain_over_cost(process, request.trials, request.candidates)
+    return model.reading(process.exploring((ratio / _WORTH).square().clamp(max=DEPARTURE**2)))
+
+
+def _gain_over_cost(process: SparseProcess, trials: int, candidates: int) -> Tensor:
+    """`batch x 1`: of a look at every setting, if one is an exception and as many trials follow."""
+    link, q, is_tried = process.link, process.q, process.rows.trials > 0
+    usual = (q.m * is_tried).sum(-1, keepdim=True) / is_tried.sum(-1, keepdim=True).clamp(min=1)
+    leader = (q.m + q.v.sqrt()).where(is_tried, usual).amax(-1, keepdim=True)
+    scores = torch.special.ndtri(torch.linspace(1 / 64, 63 / 64, 32).to(usual))
+    gain = (link(usual + DEPARTURE * scores) - link(leader)).relu().mean(-1, keepdim=True)
+    look = trials + link.moments(usual, torch.zeros_like(usual))[1].neg().exp()
+    cost = candidates * look * (link(leader) - link(usual))
+    return (process.trials * gain / cost).nan_to_num(0)

@@ -83,8 +83,19 @@ class Mixture:
         return Mixture(self.shapes[place], torch.ones_like(self.weights[..., place]), doubts)
 
     def without_surprises(self) -> "Mixture":
-        """The posterior if no untried setting is far from what the others predict for it."""
-        return replace(self, doubts=self.doubts and self.doubts._replace(has_surprises=False))
+        """The posterior if no setting is far from what the others predict, unless it has shown so."""
+        if self.doubts is None:
+            return self
+        shown = self.doubts.chances * (self.doubts.chances > 0.5)
+        return replace(self, doubts=self.doubts._replace(chances=shown, has_surprises=False))
+
+    def steady(self) -> "Mixture":
+        """The posterior if the rates change with time only as the fitted shape has found."""
+        if self.doubts is None:
+            return self
+        weights = self.weights * self.doubts.is_rough
+        weights[..., 0] = self.weights[..., 0] + 1e-300
+        return replace(self, weights=weights / weights.sum(-1, keepdim=True))
 
     def correlation(self, X: Tensor) -> Tensor:
         """`q x q`: of the latent at `q x d` points, over the shapes."""

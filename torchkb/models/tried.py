@@ -118,6 +118,12 @@ class Tried:
         points = theirs.to(X).where(self._moves, X.unsqueeze(-3))
         return Neighbours(points, torch.stack([1 - share, share], -2), _isolation(near))
 
+    def isolation(self, X: Tensor, pending: Tensor) -> Tensor:
+        """`q`: of `q x d` points, from the tried settings and from `p x d` pending ones."""
+        here = self._in_coordinates(X)
+        waiting = torch.cdist(here, self._in_coordinates(pending))
+        return _isolation(torch.cat([self._distances(here), waiting], -1).amin(-1))
+
     def doses(self, X: Tensor, way: int) -> tuple[Tensor, Tensor]:
         """The points with each input that has a direction moved to a tried value, up (1) or down.
 
