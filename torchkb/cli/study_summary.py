@@ -40,6 +40,13 @@ def results(study: Study) -> str:
     return f"{tally(counts)} and {crashes:,} {'crash' if crashes == 1 else 'crashes'}"
 
 
+def own_trials(best: Recommendation) -> str:
+    """What a stated rate rests on."""
+    if not best.trials:
+        return "That setting has not been tried: its rate is estimated from the others."
+    return f"That setting has had {best.trials:,} {'trial' if best.trials == 1 else 'trials'}."
+
+
 def gain_over_start(study: Study, best: Recommendation) -> str | None:
     """How the best compares with the start, if there is one."""
     if study.start is None:

@@ -145,6 +145,7 @@ def _conclude(study: Study) -> None:
     say("", f"Best setting, after {study_summary.results(study)}:")
     say(*aligned([(name, f"= {brief(value, 200)}") for name, value in best.params.items()]))
     say(f"Its success rate, with a 95% interval, is {interval(best.mean, best.lower, best.upper)}.")
+    say(study_summary.own_trials(best))
     say(
         study_summary.gain_over_start(study, best)
         or "For the gain over today's setting, give each input a start."

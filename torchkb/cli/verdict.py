@@ -132,7 +132,8 @@ def _best(study: Study, well_tried: set[tuple[Any, ...]], batch: str | None) -> 
             score = duels.score_in_words(best.mean, best.lower, best.upper)
             headline = f"Against {usual}, the best setting found scores {score}."
         over_start = study_summary.gain_over_start(study, best)
-        return Verdict(headline, [over_start] if over_start else [], best=best)
+        sentences = [study_summary.own_trials(best), *([over_start] if over_start else [])]
+        return Verdict(headline, sentences, best=best)
     among = "" if len(well_tried) == study.domain.rows else " of the settings that are well tried"
     rivals = [rival for rival in rivals if key(rival.params) in well_tried]
     found = compare(study, [(best.params, rival.params) for rival in rivals], batch, 1)

@@ -24,6 +24,7 @@ from torchkb.engine.questions import plays_the_average
 from torchkb.models.inputs import column_ranges, layout_of
 from torchkb.models.paths import RatePaths
 from torchkb.models.points import Points
+from torchkb.models.prediction import mean_rate
 from torchkb.numerics.modes import PrivateGenerator
 
 _POINTS = 4096
@@ -59,16 +60,7 @@ class Effect(NamedTuple):
 def effects(engine: Engine, coverage: float) -> dict[str, Effect]:
     """For each input that the model sees, and that is active in some setting that may be chosen."""
     engine.require_results("explain")
-    X, process = _points(engine), engine.tracker.fitted.process()
-    with PrivateGenerator(0):
-        shape = torch.Size(_DRAWS[1:])
-        paths = [RatePaths(process, shape) for _ in range(_DRAWS[0])]
-    draws = torch.cat([path.latent(X) for path in paths])
-    if plays_the_average(engine):
-        rates = process.rate(draws - draws.mean(-1, keepdim=True))
-        rates = torch.cat([rates.mean(0, keepdim=True), rates])
-    else:
-        rates = torch.cat([process.rate.mean(*process.marginals(X))[None], process.rate(draws)])
+    rates = _rates(engine, X := _points(engine))
     rates = rates if engine.maximize else 1 - rates
     ends, found = rates.new_tensor([1 - coverage, 1 + coverage]) / 2, {}
     active, variances = _active(engine, X), rates.var(1, correction=0) + 1e-300
@@ -102,6 +94,22 @@ def confounded(engine: Engine) -> list[tuple[str, str]]:
         for (first, A), (second, B) in combinations(bases.items(), 2)
         if (A.T @ B).square().sum() > _ALIASED * min(A.shape[-1], B.shape[-1])
     ]
+
+
+def _rates(engine: Engine, X: Tensor) -> Tensor:
+    """`(1 + s) x n`: at `n x d` points, the mean rate and then s draws."""
+    process = engine.tracker.fitted.process()
+    with PrivateGenerator(0):
+        shape = torch.Size(_DRAWS[1:])
+        paths = [RatePaths(process, shape) for _ in range(_DRAWS[0])]
+    draws = torch.cat([path.latent(X) for path in paths])
+    if plays_the_average(engine):
+        rates = process.rate(draws - draws.mean(-1, keepdim=True))
+        return torch.cat([rates.mean(0, keepdim=True), rates])
+    # The fitted shape says how the points vary together, and each keeps its stated distribution.
+    (m, v), stated = process.marginals(X), engine.shapes.mixture().at(X)
+    draws = stated.draws((draws - m) / v.sqrt())
+    return torch.cat([mean_rate(process.rate, stated)[None], process.rate(draws)])
 
 
 def _active(engine: Engine, X: Tensor) -> Tensor:
