@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchkb.models.data import rounded
 from torchkb.models.mixture import Mixture
 from torchkb.models.prediction import mean_rate
 
@@ -23,7 +24,7 @@ class Improvement(NamedTuple):
 @torch.no_grad()
 def difference(mixture: Mixture, new: Tensor, old: Tensor, coverage: float) -> Improvement:
     """The rate at `new` (`d`) less that at `old`."""
-    if torch.equal(new, old):
+    if torch.equal(rounded(new), rounded(old)):
         return Improvement(0.0, 0.0, 0.0, 0.0)
     X = torch.stack([new, old])
     correlation = mixture.correlation(X)[0, 1].clamp(-1, 1)

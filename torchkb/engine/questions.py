@@ -39,6 +39,7 @@ from torchkb.numerics.checks import probability
 
 _SEARCHED, _REPORTED = 16, 512  # contexts that stand for all, in a search and in a stated rate
 _RIVALS_IN_CONTEXT = 192
+_SPARE = 256  # further rows on a shortlist
 _BETTER = 0.9  # the least stated chance that an answer beats the start
 _AVERAGED = 128  # settings that stand for all, in the average that a duel is stated against
 
@@ -108,9 +109,11 @@ def top(
         rest = region.where(none_of(chosen[here]))
     except EmptyRegion:
         return []
-    points = ranked(partial(_log_odds, process), rest, count, chosen[:0], process.train_X)
+    # The fitted shape is quick to read, so it makes a shortlist of a finite set.
+    listed = count + _SPARE * isinstance(rest, Choices | LazyChoices)
+    points = ranked(partial(_log_odds, process), rest, listed, chosen[:0], process.train_X)
     found = describe(engine, points, coverage, scope)
-    return sorted(found, key=lambda one: -one.mean if engine.maximize else one.mean)
+    return sorted(found, key=lambda one: -one.mean if engine.maximize else one.mean)[:count]
 
 
 def probability_best(engine: Engine, epsilon: float, scope: Scope = EVERYTHING) -> float:

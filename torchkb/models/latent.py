@@ -124,10 +124,15 @@ class LatentGP(ApproximateGP):
 
     @torch.no_grad()
     def log_evidence(self) -> Tensor:
-        """`batch`: a bound on the log density of the results together with the hyperparameters."""
-        process = self.process()
+        """`batch`: a bound on the log density of the results together with the hyperparameters.
+
+        It takes the optional effects as given. Were scatter between runs charged its prior odds,
+        a rough surface through every lucky run would always seem the better explanation.
+        """
+        process, effects = self.process(), self.prior.effects
+        odds = (effects.included * effects.log_odds_against).sum(-1)
         repeats = process.prior.nugget.log_likelihood if process.prior.nugget else 0
-        return process.q.elbo + repeats + self.prior.log_hyperprior(process.batch)
+        return process.q.elbo + repeats + odds + self.prior.log_hyperprior(process.batch)
 
     def custom_fit(self, mll: Any, **kwargs: Any) -> Any:
         """The hook through which `fit_gpytorch_mll` calls `fit`."""

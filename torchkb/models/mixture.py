@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from torchkb.models.effects.exceptions import DEPARTURE
+from torchkb.models.prior import JITTER
 from torchkb.models.process import PosteriorProcess
 from torchkb.models.rate import Rate
 from torchkb.models.tried import Tried
@@ -23,6 +24,7 @@ Component = tuple[Tensor, Tensor, Tensor]  # a weight, a mean and a variance, ea
 # With a direction, the Gaussian posterior is too sure of the curve, so its departures lie a share of
 # the usual deviation further out. Past the last dose they may leap by up to so many departures.
 _SLACK, _LEAP = 0.75, 2.0
+_KNOWN = 10 * JITTER  # a variance
 
 
 class Doubts(NamedTuple):
@@ -65,16 +67,13 @@ class Mixture:
         if self.doubts is None:
             return NormalMixture.of(self._of_shapes(X))
         components = self._with_departures(X, self.doubts)
-        if not self.doubts.tried.has_direction:
-            return NormalMixture.of(components)
-        # Between two doses the step may be anywhere. Past the last there may be none, or a leap.
-        components = [(weight / 2, m, v) for weight, m, v in components]
-        for way in (-1, 1):
-            moved, beyond = self.doubts.tried.doses(X, way)
-            leap = way * (_LEAP * self._departure * beyond + _SLACK * self.doubts.usual_deviation)
-            at_dose = self._with_departures(moved, self.doubts)
-            components += [(weight / 4, m + leap, v) for weight, m, v in at_dose]
-        return NormalMixture.of(components)
+        if self.doubts.tried.has_direction:
+            components = [(weight / 2, m, v) for weight, m, v in components]
+            components += self._at_doses(X, self.doubts, -1) + self._at_doses(X, self.doubts, 1)
+        weights, m, v = NormalMixture.of(components)
+        # Nothing is in doubt where a duel's rival meets itself.
+        is_known = v[..., :1] < _KNOWN
+        return NormalMixture(weights, *(part.where(~is_known, part[..., :1]) for part in (m, v)))
 
     def given(self, shape: int) -> "Mixture":
         """The posterior if that one of the shapes is the true one."""
@@ -120,6 +119,15 @@ class Mixture:
         mean = (weights * m).sum(-1)
         return mean, (weights * (v + (m - mean.unsqueeze(-1)).square())).sum(-1)
 
+    def _at_doses(self, X: Tensor, doubts: Doubts, way: int) -> list[Component]:
+        """A quarter of the weight, for a curve that is level up to the next dose up (1) or down.
+
+        Between two doses the step may be anywhere. Past the last there may be none, or a leap.
+        """
+        moved, beyond = doubts.tried.doses(X, way)
+        leap = way * (_LEAP * self._departure * beyond + _SLACK * doubts.usual_deviation)
+        return [(weight / 4, m + leap, v) for weight, m, v in self._with_departures(moved, doubts)]
+
     def _with_departures(self, X: Tensor, doubts: Doubts) -> list[Component]:
         tried = doubts.tried
         X = tried.as_told(X)
@@ -133,7 +141,8 @@ class Mixture:
         exception = doubts.chances.expand(*places.shape[:-1], -1).gather(-1, places) * is_tried
         # An untried one may be a surprise, the more so the more it is isolated, and the less so the
         # more isolated settings have been tried. Any row of a finite set may be one.
-        odds = neighbours.isolation / (1 + tried.total_isolation) + tried.is_finite * tried.surprise
+        odds = neighbours.isolation / (1 + tried.total_isolation)
+        odds = odds.maximum(tried.is_finite * tried.surprise)
         surprise = odds / (1 + odds) * (~is_tried & doubts.has_surprises)
         # Or the surface may be level from a tried neighbour up to it. Half of rough surfaces are.
         roughness = (self.weights * doubts.is_rough).sum(-1, keepdim=True)

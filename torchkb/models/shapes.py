@@ -10,6 +10,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from torchkb.models.effects.cuts import CutEffect
 from torchkb.models.effects.exceptions import Exceptions
 from torchkb.models.effects.main_effects import MainEffects
 from torchkb.models.effects.matern import Matern
@@ -108,7 +109,8 @@ class Shapes:
             return []
         absent = (type(e) for e in effects.specification.effects if not effects.has(e))
         specification = effects.specification.without(MainEffects, Pairs, Matern, *absent)
-        specification = replace(specification.with_effects(Rough()), window_odds=0.0)
+        cuts = [CutEffect((Rough(),))] if specification.effect(CutEffect) else []
+        specification = replace(specification.with_effects(Rough(), *cuts), window_odds=0.0)
         (model := self._model(specification, rows)).fit()
         return [model]
 

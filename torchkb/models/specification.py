@@ -73,7 +73,8 @@ class Specification:
     def with_cuts(self) -> "Specification":
         """For a measured outcome."""
         main, matern = self.effect(MainEffects), self.effect(Matern)
-        return self.with_effects(CutEffect(main or MainEffects(), matern or Matern()), CutLoading())
+        cuts = CutEffect((main or MainEffects(), matern or Matern()))
+        return self.with_effects(cuts, CutLoading())
 
     def with_directions(self, maximize: bool) -> "Specification":
         """Keeping to the direction of each input that has one. Unless `maximize`, to its reverse.

@@ -35,7 +35,8 @@ def load(
     version = int(state_dict.pop(prefix + "format"))
     if version > FORMAT:
         raise ValueError(f"This state_dict has format {version}; upgrade torchkb to load it.")
-    state_dict.pop(prefix + "is_outlier", None)
+    # Sites that were solved with outliers, which formats 2 and 3 could mark, are only a warm start.
+    had_outliers = state_dict.pop(prefix + "is_outlier", torch.tensor(False)).any()
     names = (*_COLUMNS, "link", "fingerprints", "solved_at")
     saved = {name: state_dict.pop(prefix + name).to(rows.X.device) for name in names}
     if (name := [*LINKS][int(saved["link"])]) != link.name:
@@ -45,7 +46,7 @@ def load(
         return rows, None
     source = theirs.indices.gather(-1, ours.indices.argsort())
     columns = {name: saved[name].gather(-1, source) for name in _COLUMNS}
-    return rows._replace(**columns), saved["solved_at"].clone()
+    return rows._replace(**columns), None if had_outliers else saved["solved_at"].clone()
 
 
 def prepare(prior: Hyperparameters, state_dict: dict, prefix: str) -> None:

@@ -130,9 +130,12 @@ class Tried:
         Past the last value it moves back to that, and the second result (`batch x q`) is how far,
         from 0 to 1.
         """
+        batch = torch.broadcast_shapes(X.shape[:-2], self.X.shape[:-2])
+        X = X.expand(*batch, -1, -1)
         moved, beyond = X.clone(), torch.zeros_like(X[..., 0])
         for column, (direction, values) in self._doses.items():
             doses, x = (way * direction * values).sort().values, way * direction * X[..., column]
+            doses, x = _with_one_batch(doses, x)
             places = torch.searchsorted(doses, x - _TINY)
             dose = doses.gather(-1, places.clamp(max=doses.shape[-1] - 1))
             moved[..., column], beyond = way * direction * dose, beyond.maximum(x - dose)

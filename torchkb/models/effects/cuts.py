@@ -26,20 +26,19 @@ class CutEffect(Effect):
     prediction is for the threshold, where this effect is 0.
 
     Attributes:
-        change: In one step, as a share of the size of the `main` effects and of the `matern`.
+        change: In one step, as a share of the size of the effects that make the `surface`.
     """
 
-    main: MainEffects = MainEffects()
-    matern: Matern = Matern()
+    surface: tuple[Effect, ...] = (MainEffects(), Matern())
     change: Hyperprior = Gamma(0.2, 0.6, in_log_odds=False)
     covariate = "cut"
 
     def hyperpriors(self, inputs: tuple[Input, ...]) -> dict[str, Hyperprior]:
-        shared = self.main.hyperpriors(inputs) | self.matern.hyperpriors(inputs)
+        shared = {k: v for effect in self.surface for k, v in effect.hyperpriors(inputs).items()}
         return shared | {"change": self.change}
 
     def build(self, given: Given) -> Term:
-        surface = Prior([self.main.build(given), self.matern.build(given)])
+        surface = Prior([effect.build(given) for effect in self.surface])
         offset = _OFFSET**2 * given.likelihood.link.unit_variance
         return RandomWalk(surface, given["change"].square(), offset)
 
