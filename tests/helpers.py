@@ -76,6 +76,12 @@ def elliptical_slice(K, likelihood, chains=4000, steps=150):
     return g
 
 
+def from_posterior(model, X, coverage=0.95):
+    """`predict`'s mean and ends, but of the fitted prior alone, which the search reads."""
+    posterior, chances = model.posterior(X), X.new_tensor([1 - coverage, 1 + coverage]) / 2
+    return posterior.mean[..., 0], *posterior.quantile(chances)[..., 0]
+
+
 def assert_same_predictions(model, other, X, tolerance=1e-4):
     for ours, theirs in zip(model.predict(X)[:3], other.predict(X)[:3], strict=True):
         torch.testing.assert_close(ours, theirs, atol=tolerance, rtol=0)

@@ -15,7 +15,7 @@ from botorch.models.transforms import Normalize
 from gpytorch.means import ConstantMean
 from torch.testing import assert_close
 
-from tests.helpers import assert_same_predictions, line, rbf
+from tests.helpers import assert_same_predictions, from_posterior, line, rbf
 from tests.signatures import parameters
 from torchkb import BernoulliGP, Study
 from torchkb.integrations import ax
@@ -129,8 +129,10 @@ def test_a_state_dict_gives_the_same_predictions(version):
     saved = torch.load(FIXTURES / f"state_dict_{version}.pt", weights_only=True)
     model = BernoulliGP(saved["X"], saved["Y"], 10, num_inducing=6, point_effect=True)
     model.load_state_dict(saved["state_dict"])
-    found = model.predict(1 - saved["X"])
-    assert_close((found.mean, found.upper), (saved["mean"], saved["upper"]), atol=1e-5, rtol=0)
+    X = 1 - saved["X"]
+    # Format 2 keeps its own prior. Format 3 has the fitted one, which `predict` now doubts.
+    mean, _, upper, *_ = model.predict(X) if version == 2 else from_posterior(model, X)
+    assert_close((mean, upper), (saved["mean"], saved["upper"]), atol=1e-5, rtol=0)
 
 
 KINDS = {

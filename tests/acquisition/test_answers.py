@@ -30,7 +30,7 @@ def test_the_direction_is_the_models_unless_it_is_given(where):
     X = line(9)
     failures = 100 - (100 * hill(X)).round()
     model = BernoulliGP(X, failures, 100, maximize=False)
-    assert abs(recommend(model, **where) - 0.7) < 0.05
+    assert 0.65 < recommend(model, **where) <= 0.75  # The best setting that was tried is 0.75.
     assert recommend(model, **where, maximize=True) < 0.3
     lowest, highest = Challenger(model, **where, seed=0), BernoulliGP(X, 100 - failures, 100)
     assert_close(lowest(X[:, None]), Challenger(highest, **where, seed=0)(X[:, None]))

@@ -50,9 +50,9 @@ def test_a_points_own_pending_trials_add_to_its_effective_trials(link, effect):
 
 
 @pytest.mark.parametrize("maximize", [True, False])
-def test_with_no_optimism_the_index_is_the_predicted_mean(maximize):
+def test_with_no_optimism_the_index_is_the_posterior_mean(maximize):
     model, X = BernoulliGP(line(4), [0, 0, 1, 7], 10), line(9)
-    mean = model.predict(X).mean
+    mean = model.posterior(X).mean[:, 0]
     assert_close(KLUCB(model, 0, maximize=maximize)(X[:, None]), mean if maximize else 1 - mean)
 
 

@@ -104,4 +104,4 @@ def test_a_round_takes_few_operations_and_waits():
     with Counts() as counts:
         go_on(study, 24)
     assert counts.launches < 24 * 1300
-    assert counts.waits < 24 * 14
+    assert counts.waits < 24 * 14 + 2 * 5  # Two of the rounds may probe.

@@ -210,7 +210,7 @@ def test_a_model_list_conditions_it():
     before = both.posterior(new).mean[:, 0]
     after = both.condition_on_observations([new, new], Y).posterior(new).mean[:, 0]
     assert after[0] > before[0]
-    assert_close(after, model.condition_on_observations(new, Y[:, :1]).predict(new).mean)
+    assert_close(after, model.condition_on_observations(new, Y[:, :1]).posterior(new).mean[:, 0])
 
 
 def test_fit_gpytorch_mll_is_fit():

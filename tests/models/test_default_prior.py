@@ -1,6 +1,7 @@
 """The default model, against the formula written out and against sampling."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ from torchkb import BernoulliGP
 from torchkb.models.effects_kernel import TermsMean
 from torchkb.models.evidence import propagate
 from torchkb.models.points import Points
+from torchkb.models.prediction import predict
 from torchkb.models.sites import Outcomes
 
 
@@ -146,9 +148,10 @@ def test_a_users_kernel_is_taken_at_its_word():
     assert_close(ratios, torch.ones_like(ratios))
 
 
-def test_the_interval_is_the_botorch_posteriors():
+def test_the_botorch_posterior_is_the_fitted_shape_of_the_stated_one():
     model, X = BernoulliGP(line(5), [0, 0, 1, 9, 10], 10).fit(), line(9)
-    found, posterior = model.predict(X), model.posterior(X)
+    fitted = replace(model.shapes().mixture().given(0), doubts=None)
+    found, posterior = predict(fitted, X, 0.95), model.posterior(X)
     assert_close(posterior.mean[:, 0], found.mean)
     assert_close(posterior.quantile(double([0.025, 0.975]))[..., 0], torch.stack(found[1:3]))
 

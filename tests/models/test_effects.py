@@ -95,7 +95,8 @@ def test_a_batch_is_its_members(kind):
     test = data(9)[0]
     for found, member in zip(torch.stack(batch.predict(test), 1), members, strict=True):
         expected = torch.stack(model_with(kind, *member).predict(test))
-        assert_close(found, expected, atol=1e-3, rtol=1e-3)
+        assert_close(found[:3], expected[:3], atol=1e-3, rtol=1e-3)
+        assert_close(found[3], expected[3], atol=0, rtol=5e-3)
 
 
 @each_effect

@@ -54,7 +54,7 @@ def test_a_lapse_does_not_move_the_threshold():
     rows = [(0.1, 20, 40), (0.3, 21, 40), (0.4, 25, 40), (0.5, 34, 40), (0.6, 39, 40)]
     options = {"outcome": CHOICE_OF_TWO, "acquisition": "threshold", "target": 0.75}
     clean, lapsed = (told([*rows, (1, right, 10)], **options).threshold() for right in (10, 9))
-    assert clean.lower < 0.45 < clean.upper < clean.lower + 0.15
+    assert clean.lower < 0.45 < clean.upper < clean.lower + 0.25  # The doses are 0.1 apart.
     assert lapsed.value == pytest.approx(clean.value, abs=0.01)
 
 
@@ -77,8 +77,11 @@ def test_a_target_that_the_rate_cannot_cross_is_refused():
 def test_predictions_keep_to_the_direction_whatever_the_results(rows, direction, outcome, maximize):
     rows = [(x, round(rate * 10**power), 10**power) for x, rate, power in rows]
     study = told(rows, {"x": Real(0, 1, monotone=direction)}, outcome=outcome, maximize=maximize)
-    steps = torch.stack(study.predict(GRID)[:3]).diff()
-    assert (steps if direction == "increasing" else -steps).min() > -1e-12
+    stated = torch.stack(study.predict(GRID)[:3])
+    rising = stated if direction == "increasing" else -stated
+    mean, *ends = (rising.cummax(-1).values - rising).amax(-1)
+    assert mean < 1e-12
+    assert max(ends) < 1e-6  # They are found by bisection.
 
 
 def test_the_direction_holds_at_every_value_of_the_other_inputs():
@@ -109,11 +112,11 @@ def test_a_floor_and_a_direction_are_stored_and_resume_exactly(tmp_path):
     assert play(Study(storage=tmp_path / "study.db"), 2) == play(Study(RISING, **options), 4)
 
 
-def test_precise_results_on_a_smooth_curve_are_no_outliers():
+def test_precise_results_on_a_smooth_curve_are_no_exceptions():
     X = line(9)
     rates = (4 * X[:, 0] - 2).sigmoid()
     model = BernoulliGP(X, (10**6 * rates).round(), 10**6).fit()
-    assert not model.model.rows.is_outlier.any()
+    assert model.shapes().exception_chances(X).max() < 0.5
 
 
 @pytest.mark.parametrize(

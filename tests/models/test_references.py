@@ -19,9 +19,9 @@ from torch.testing import assert_close
 
 from tests.helpers import (
     arms,
-    assert_same_predictions,
     double,
     elliptical_slice,
+    from_posterior,
     line,
     points,
     rbf,
@@ -171,7 +171,8 @@ def test_few_inducing_points_keep_the_heavily_tried_one():
     sparse, full = (BernoulliGP(X, Y, N, num_inducing=m) for m in (None, 600))
     assert len(sparse.model.variational_strategy.inducing_points) <= 150
     assert sparse.predict(X[:1]).mean.item() == pytest.approx(0.9, abs=0.005)
-    assert_same_predictions(sparse, full, points(50, 2, seed=9), 0.01)
+    elsewhere = points(50, 2, seed=9)
+    assert_close(*(from_posterior(m, elsewhere) for m in (sparse, full)), atol=0.01, rtol=0)
 
 
 def test_streamed_features_give_the_same_posterior(monkeypatch):

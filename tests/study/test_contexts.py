@@ -1,5 +1,7 @@
 """Inputs that are observed, not chosen."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from scipy.special import expit
 
 from torchkb import Choice, Real, Study
 from torchkb.engine import questions
+from torchkb.models.prediction import predict
 from torchkb.study import StorageError
 
 SPACE, CONTEXT = {"x": Real(0, 1)}, {"task": Choice(["easy", "fair", "hard"])}
@@ -58,7 +61,8 @@ def test_the_average_agrees_with_draws_of_the_posterior(study):
     draws = (
         engine.tracker.fitted.posterior(whole).rsample(torch.Size([20000])).view(-1, 2, 3).mean(-1)
     )
-    mean, lower, upper, _ = study.predict([{"x": 0.2}, {"x": 0.9}])
+    fitted = replace(questions.stated_mixture(engine, {}).given(0), doubts=None)
+    mean, lower, upper, _ = predict(fitted, X, 0.95)
     assert mean == pytest.approx(draws.mean(0), abs=0.01)
     assert lower == pytest.approx(draws.quantile(0.025, 0), abs=0.025)
     assert upper == pytest.approx(draws.quantile(0.975, 0), abs=0.025)

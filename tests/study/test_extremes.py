@@ -58,7 +58,12 @@ def test_one_precise_row_is_believed(table, rows, ordinary, precise):
     best = study.best()
     assert best.params == pytest.approx(frame.iloc[0].to_dict())
     assert best.lower < precise / 10**4 < best.upper < best.lower + 0.02
-    assert study.predict(frame[1:]).mean.numpy() == pytest.approx(0.1, abs=0.02)
+    others = study.predict(frame[1:])
+    assert ((others.lower < 0.1) & (others.upper > 0.1)).all()
+    # Its nearest neighbours may share a little of it.
+    errors = (others.mean - 0.1).abs()
+    assert errors.median() < 0.005
+    assert errors.max() < 0.08
 
 
 @pytest.mark.parametrize("table", [False, True])

@@ -81,7 +81,8 @@ def test_few_steps_and_branches_are_a_finite_set():
 def test_a_revision_keeps_old_results_and_the_new_steps():
     study = told({"x": Real(0, 1)}, lambda p: 1 - p["x"], 8)
     study.revise({"x": Real(0.25, 0.9, step=0.2)})
-    assert [one.params["x"] for one in study.top(9)] == [0.25, 0.45, 0.65, 0.85]
+    first, *rest = (one.params["x"] for one in study.top(9))
+    assert [first, *sorted(rest)] == [0.25, 0.45, 0.65, 0.85]
     assert study.total_trials == 400
 
 

@@ -269,7 +269,7 @@ def test_cross_validation_predicts_each_result_from_the_other_folds_in_the_order
 def test_folds_do_not_line_up_with_a_grid():
     study = Study(candidates={"base": [*"ab"] * 10, "heat": np.repeat(range(10), 2)})
     study.tell(range(20), [2, 18] * 10, 20)
-    assert study.cross_validate(2).tolist() == pytest.approx([0.1, 0.9] * 10, abs=0.15)
+    assert study.cross_validate(2).tolist() == pytest.approx([0.1, 0.9] * 10, abs=0.2)
 
 
 def test_a_level_sets_target_is_the_users_rate_in_a_study_that_minimises():

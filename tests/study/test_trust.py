@@ -9,7 +9,7 @@ from scipy.special import expit
 from torch.nn.functional import logsigmoid
 from torch.testing import assert_close
 
-from tests.helpers import double, elliptical_slice, line
+from tests.helpers import double, elliptical_slice, from_posterior, line
 from torchkb import Choice, Real, Study, ThompsonSampling
 from torchkb.engine import model_choice
 from torchkb.engine.results import Results
@@ -145,9 +145,10 @@ def test_the_disturbed_model_agrees_with_mcmc_on_its_parts():
         return (S * logsigmoid(met) + (N - S) * logsigmoid(-met)).sum(-1)
 
     draws = elliptical_slice(torch.block_diag(smooth, movement, *shifts), likelihood)
-    found, rates = model.predict(grid, coverage=0.9), latents(draws)[0][:, -1].sigmoid()
-    assert_close(found.mean, rates.mean(0), atol=0.02, rtol=0)
-    inside = ((found.lower < rates) & (rates < found.upper)).double().mean(0)
+    mean, lower, upper = from_posterior(model, grid, coverage=0.9)
+    rates = latents(draws)[0][:, -1].sigmoid()
+    assert_close(mean, rates.mean(0), atol=0.02, rtol=0)
+    inside = ((lower < rates) & (rates < upper)).double().mean(0)
     assert_close(inside, torch.full_like(inside, 0.9), atol=0.035, rtol=0)
 
 

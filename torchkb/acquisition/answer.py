@@ -66,25 +66,12 @@ def contenders(mixture: Mixture, region: Region, point: Tensor | None, count: in
     """`batch x k x d` possible answers, by falling `merit`. Some may repeat.
 
     They are the best tried settings of `region`, and the `point` (`batch x d`) that a search found.
-    Without that they include the leader, or the best `count` and more of a finite region.
+    Without that, the best untried ones join them: in a finite region, `count` and more.
     """
-    fitted, count = mixture.fitted, count + _CONTENDERS
-    bound, known = partial(lower_bound, fitted), rounded_keys(fitted.train_X).sort().values
     if isinstance(region, Choices | LazyChoices):
-        pools, allowance = region.blocks(), 0.0
+        points, allowance = _of_a_finite_set(mixture, region, point, count + _CONTENDERS), 0.0
     else:
-        point = leader(fitted, region) if point is None else point
-        tried = _best_of(partial(_optimistic, mixture), fitted.train_X.to(point), 4 * count)
-        pools = iter([region.cover(point, tried, 4 * count, np.random.default_rng(0))])
-        is_new = (tried - point.unsqueeze(-2)).abs().amax(-1).amin() > _ALIKE
-        allowance = _ALLOWANCE if is_new else -_ALLOWANCE
-    parts = [] if point is None else [point.unsqueeze(-2)]
-    for pool in pools:
-        parts += [_best_of(bound, pool, count)] if point is None else []
-        is_tried = is_among(rounded_keys(pool), known)
-        tried = _selected(pool, is_tried, filler=parts[0][..., :1, :])
-        parts.append(_best_of(partial(_optimistic, mixture), tried, count))
-    points = torch.cat(parts, -2)
+        points, allowance = _of_a_box(mixture, region, point, count + _CONTENDERS)
     return _best_of(merit(mixture, allowance), points, points.shape[-2])
 
 
@@ -145,6 +132,45 @@ def against(process: PosteriorProcess, X: Tensor, other: Tensor) -> tuple[Tensor
     m, v, shared = (torch.cat(part, X.dim() - 2) for part in parts)
     variance = v[..., 1:] + v[..., :1] - 2 * shared[..., 1:, 0]
     return m[..., 1:] - m[..., :1], variance.clamp(min=1e-12)
+
+
+def _of_a_finite_set(
+    mixture: Mixture, region: Choices | LazyChoices, point: Tensor | None, count: int
+) -> Tensor:
+    parts = [] if point is None else [point.unsqueeze(-2)]
+    for block in region.blocks():
+        if point is None:
+            parts.append(_best_of(partial(lower_bound, mixture.fitted), block, count))
+        parts.append(_best_tried(mixture, block, count, filler=parts[0][..., :1, :]))
+    return torch.cat(parts, -2)
+
+
+def _of_a_box(
+    mixture: Mixture, region: Region, point: Tensor | None, count: int
+) -> tuple[Tensor, float]:
+    """The contenders, and the allowance of untried ones.
+
+    Those lie around the leader, or on the way from it to the best tried settings.
+    """
+    fitted = mixture.fitted
+    found = leader(fitted, region) if point is None else point
+    first = found.unsqueeze(-2)
+    tried = _best_of(partial(_optimistic, mixture), fitted.train_X.to(found), 4 * count)
+    between = [tried[..., :4, :].lerp(first, way) for way in (0.25, 0.5, 0.75)]
+    pool = region.cover(
+        found, torch.cat([tried, *between], -2), 5 * count, np.random.default_rng(0)
+    )
+    parts = [first, _best_tried(mixture, pool, count, filler=first)]
+    if point is None:
+        is_ahead = lower_bound(fitted, pool) > lower_bound(fitted, tried).amax(-1, keepdim=True)
+        parts.append(_selected(pool, is_ahead, filler=first))
+    is_new = (tried - first).abs().amax(-1).amin() > _ALIKE
+    return torch.cat(parts, -2), _ALLOWANCE if is_new else -_ALLOWANCE
+
+
+def _best_tried(mixture: Mixture, pool: Tensor, count: int, filler: Tensor) -> Tensor:
+    is_tried = is_among(rounded_keys(pool), rounded_keys(mixture.fitted.train_X).sort().values)
+    return _best_of(partial(_optimistic, mixture), _selected(pool, is_tried, filler), count)
 
 
 def _best_of(score: Callable[[Tensor], Tensor], points: Tensor, count: int) -> Tensor:

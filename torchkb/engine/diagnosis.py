@@ -59,7 +59,8 @@ class Diagnosis:
         tau = tested.trials * likelihood.link.moments(m, v)[1].exp()  # the Fisher information
         # In units of each result's own noise, so that no precision is divided by.
         root = (tau + 1e-300).sqrt()
-        self._y = slope / root + root * (m - self._process.prior.mean(self._points))
+        self._residuals, self._is_a_sample = slope / root, len(tested) < len(results)
+        self._y = self._residuals + root * (m - self._process.prior.mean(self._points))
         self._tau, self._scaling = tau, torch.outer(root, root)
 
     def is_modelled(self, kind: str) -> bool:
@@ -71,7 +72,10 @@ class Diagnosis:
         """Of one of `KINDS`. It is 1 if these results could not show it."""
         if not (shapes := self._shapes(kind)):
             return 1.0
-        y, tau = self._y, self._tau
+        # Late settings were chosen by results that a sample lacks, so they do better than the sample
+        # alone predicts. That is no drift, and the whole fit's residuals are free of it.
+        by_residuals = self._is_a_sample and kind != "runs" and not self.is_modelled(kind)
+        y, tau = self._residuals if by_residuals else self._y, self._tau
         precision = (
             self._precision(KINDS[kind]) if self.is_modelled(kind) else self._usual_precision
         )

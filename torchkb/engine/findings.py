@@ -120,7 +120,9 @@ def disturbances(engine: Engine) -> list[Finding]:
             "again."
         )
         is_only_result = int((point == results.X).all(-1).sum()) == 1
-        found.append(Finding(text, "outlier", bool(diagnosis.is_exception[worst]) and is_only_result))
+        found.append(
+            Finding(text, "outlier", bool(diagnosis.is_exception[worst]) and is_only_result)
+        )
     return found
 
 
@@ -184,9 +186,9 @@ def _past_a_limit(engine: Engine) -> list[Finding]:
     limit = "floor" if rates[worst] < outcome.floor else "ceiling"
     text = (
         f"The results contradict the {limit} of {float(nearest[worst]):g}: "
-        f"{float(successes[worst]):,.0f} of {float(trials[worst]):,.0f} trials succeeded. Estimates "
-        f"keep to it all the same, so they may be wrong. Check how outcomes are recorded, or tell "
-        f"them to a study without that {limit}."
+        f"{float(successes[worst]):,.0f} of {float(trials[worst]):,.0f} trials succeeded. "
+        "Estimates keep to it all the same, so they may be wrong. Check how outcomes are recorded, "
+        f"or tell them to a study without that {limit}."
     )
     return [Finding(text, limit)]
 

@@ -36,10 +36,12 @@ def probe(
     process = tracker.model.process()
     m, v = process.marginals(choice.unsqueeze(0))
     piled_up = (v * request.trials * process.link.moments(m, v)[1].exp()).reciprocal()
+    if piled_up <= _PILED_UP:
+        return None
     mixture = tracker.model.shapes().unsolved_mixture()
     assert mixture.doubts
     chances = mixture.at(pool).above(beating(process.link, m, epsilon))
     # The search itself sees to the places that are near to results.
     isolation = mixture.doubts.tried.isolation(pool, request.pending)
     place = (chances * isolation).argmax()
-    return pool[place] if piled_up > _PILED_UP and chances[place] * piled_up > _LEVEL else None
+    return pool[place] if chances[place] * piled_up > _LEVEL else None

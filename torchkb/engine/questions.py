@@ -163,17 +163,25 @@ def describe(engine: Engine, X: Tensor, coverage: float, scope: Scope) -> list[R
     chosen, contexts = results.played.tensor_split([width], -1)
     is_same = same_rows(rounded(X), rounded(chosen))
     is_here = (contexts == _overwritten(engine, contexts, scope.context)).all(-1)
-    trials = (is_same & is_here).to(X) @ results.trials.repeat_interleave(len(chosen) // len(results))
+    trials = (is_same & is_here).to(X) @ results.trials.repeat_interleave(
+        len(chosen) // len(results)
+    )
     # Decoding may change a number's last digit, so a tried setting is returned as it was told.
     was_told, places = (part.tolist() for part in is_same.max(-1))
     settings = [
-        (engine.played[place] if is_told and setting.row is None else setting)._replace(context=scope.context)
-        for setting, is_told, place in zip(engine.eligible_in(scope).decode(X), was_told, places, strict=True)
+        (engine.played[place] if is_told and setting.row is None else setting)._replace(
+            context=scope.context
+        )
+        for setting, is_told, place in zip(
+            engine.eligible_in(scope).decode(X), was_told, places, strict=True
+        )
     ]
     rates = torch.stack(predict(engine, settings, coverage)[:3], -1).tolist()
     return [
         Recommendation(dict(setting.params), setting.row, mean, lower, upper, int(count))
-        for setting, (mean, lower, upper), count in zip(settings, rates, trials.tolist(), strict=True)
+        for setting, (mean, lower, upper), count in zip(
+            settings, rates, trials.tolist(), strict=True
+        )
     ]
 
 

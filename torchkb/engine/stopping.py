@@ -38,7 +38,7 @@ def probability_best(
 
     unsurprised = 1.0
     if mixture.doubts and not mixture.doubts.tried.is_finite:
-        # In a box a surprise is a further peak, and the points of the pool would count it many times.
+        # In a box a surprise is a further peak, which the pool's points would count many times.
         whole, mixture, bar = mixture, mixture.without_surprises(), beating(link, median, epsilon)
         surprises = chances_above(whole, bar) - chances_above(mixture, bar)
         unsurprised = float(1 - surprises.max().relu())
@@ -53,7 +53,7 @@ def probability_best(
             noise = pool.new_tensor(random.standard_normal((count, len(X))))
             given = mixture.given(shape)
             scores = noise @ psd_safe_cholesky(given.correlation(X)).mT
-            # One call of the link: two may round differently, and the leader would then beat itself.
+            # One call of the link: two may round differently, and the leader would beat itself.
             rates = mixture.rate(given.at(X).draws(scores))
             sure += float((rates.amax(-1) - rates[:, 0] <= epsilon).sum())
     return unsurprised * sure / sum(counts)

@@ -21,8 +21,8 @@ from torchkb.numerics.normal_mixture import NormalMixture
 
 Component = tuple[Tensor, Tensor, Tensor]  # a weight, a mean and a variance, each `batch x q`
 
-# With a direction, the Gaussian posterior is too sure of the curve, so its departures lie a share of
-# the usual deviation further out. Past the last dose they may leap by up to so many departures.
+# With a direction, the Gaussian posterior is too sure of the curve, so its departures lie a share
+# of the usual deviation further out. Past the last dose they may leap by up to so many departures.
 _SLACK, _LEAP = 0.75, 2.0
 _KNOWN = 10 * JITTER  # a variance
 
@@ -82,7 +82,7 @@ class Mixture:
         return Mixture(self.shapes[place], torch.ones_like(self.weights[..., place]), doubts)
 
     def without_surprises(self) -> "Mixture":
-        """The posterior if no setting is far from what the others predict, unless it has shown so."""
+        """The posterior if a setting is far from what the others predict only where that shows."""
         if self.doubts is None:
             return self
         shown = self.doubts.chances * (self.doubts.chances > 0.5)
@@ -154,7 +154,9 @@ class Mixture:
             (surprise / 2, m, v + spread),
             (surprise / 2, torch.zeros_like(m), spread),
         ]
-        for points, share in zip(neighbours.points.unbind(-3), neighbours.shares.unbind(-2), strict=True):
+        for points, share in zip(
+            neighbours.points.unbind(-3), neighbours.shares.unbind(-2), strict=True
+        ):
             departures.append((level * share, *self._averaged(self._of_shapes(points))))
         rest = 1 - exception - surprise - level
         return [(rest * weight, *moments) for weight, *moments in shapes] + departures  # type: ignore[misc]

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from torchkb.models.mixture import Mixture
+from torchkb.models.nonnegative import MARGIN
 from torchkb.models.rate import Rate
 from torchkb.numerics.checks import probability
 from torchkb.numerics.memory import rows_per_chunk
@@ -39,10 +40,14 @@ def predict(
     """At `batch x n x d` points. `interval_variance` is for `legacy.py` alone."""
     z = -NormalDist().inv_cdf((1 - probability("coverage", coverage, closed=False)) / 2)
     rate, most, parts = mixture.rate, math.log(torch.finfo(X.dtype).max) - 1, []
+    # The latent keeps to a direction only so far from its mean.
+    has_direction = mixture.doubts and mixture.doubts.tried.has_direction
+    reach = MARGIN if has_direction and z < MARGIN else math.inf
     for chunk in X.split(rows_per_chunk(64 * mixture.weights.shape[:-1].numel(), X), -2):
         latent = mixture.at(chunk)
         mean, m, v = mean_rate(rate, latent), latent.m[..., 0], latent.v[..., 0]
-        low, below, median, above, high = latent.quantiles(m.new_tensor([-z, -1, 0, 1, z])).unbind(-1)
+        quantiles = latent.quantiles(m.new_tensor([-z, -1, 0, 1, z]), reach)
+        low, below, median, above, high = quantiles.unbind(-1)
         worth = rate.log_effective_trials(median, ((above - below) / 2).square())
         # Each end is that of the Gaussian with the same median and quantile.
         variances = [((end - median) / z).square() for end in (low, high)]

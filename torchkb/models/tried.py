@@ -147,7 +147,11 @@ class Tried:
         return self._layout.unit(Points(inputs)) * self._stretch
 
     def _distances(self, coordinates: Tensor) -> Tensor:
-        exactly = "donot_use_mm_for_euclid_dist" if coordinates.shape[-1] <= 32 else "use_mm_for_euclid_dist"
+        exactly = (
+            "donot_use_mm_for_euclid_dist"
+            if coordinates.shape[-1] <= 32
+            else "use_mm_for_euclid_dist"
+        )
         return torch.cdist(coordinates, self._coordinates, compute_mode=exactly) + self._handicaps
 
 

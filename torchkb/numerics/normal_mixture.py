@@ -38,8 +38,11 @@ class NormalMixture(NamedTuple):
         """The probability of a value above `x` (`...`)."""
         return (self.weights * ndtr((self.m - x.unsqueeze(-1)) / self.v.sqrt())).sum(-1)
 
-    def quantiles(self, z: Tensor) -> Tensor:
-        """`... x j`: the quantiles at the probabilities Φ(z), for j values of z."""
+    def quantiles(self, z: Tensor, reach: float = math.inf) -> Tensor:
+        """`... x j`: the quantiles at the probabilities Φ(z), for j values of z.
+
+        Each component is winsorised at `reach` standard deviations, which is at least |z|.
+        """
         weights, m, deviation = (p.unsqueeze(-2) for p in (self.weights, self.m, self.v.sqrt()))
         # An upper tail is mirrored into a lower one, where floating point has digits to spare.
         sign = torch.where(z > 0, -1.0, 1.0).to(m)
@@ -50,7 +53,8 @@ class NormalMixture(NamedTuple):
 
         def excess(x: Tensor) -> tuple[Tensor, Tensor]:
             scores = (x.unsqueeze(-1) - m) / deviation
-            return (weights * ndtr(scores)).sum(-1) - ndtr(z), scores
+            below = ndtr(scores) if reach == math.inf else _winsorised_cdf(scores, reach)
+            return (weights * below).sum(-1) - ndtr(z), scores
 
         with torch.no_grad():
             # A mixture's quantile lies between those of its components.
@@ -64,3 +68,7 @@ class NormalMixture(NamedTuple):
         density = (weights * (-scores.square() / 2).exp() / deviation).sum(-1) / math.tau**0.5
         found = middle - error / (density.detach() + 1e-100)
         return sign * (found.detach().clamp(low, high) + (found - found.detach()))
+
+
+def _winsorised_cdf(scores: Tensor, reach: float) -> Tensor:
+    return ndtr(scores).where(scores.abs() < reach, scores > 0)

@@ -121,7 +121,13 @@ class Ledger:
         )
         return [
             Result(
-                self._setting(number, *texts), won, n, told, batch, self._values(number, values), asked
+                self._setting(number, *texts),
+                won,
+                n,
+                told,
+                batch,
+                self._values(number, values),
+                asked,
             )
             for number, *texts, values, won, n, told, batch, asked in rows
         ]
@@ -166,7 +172,15 @@ class Ledger:
         self._db.execute(
             "INSERT INTO records (id, setting, against, context, trials, status, runner, batch, "
             "attempts, asked_at, key) VALUES (?, ?, ?, ?, ?, 'pending', ?, ?, ?, ?, ?)",
-            (*what, trials, runner, self._tells(), attempts, time.time(), key or secrets.token_hex(8)),
+            (
+                *what,
+                trials,
+                runner,
+                self._tells(),
+                attempts,
+                time.time(),
+                key or secrets.token_hex(8),
+            ),
         )
         return Suggestion(id=number, trials=trials, **fields_of(setting))
 
@@ -174,7 +188,12 @@ class Ledger:
         """Store them as one tell."""
         # Add every record before marking any as told, so that they share one batch number.
         opened = [
-            (self.add(o.run, o.trials, key=o.key, attempts=0) if isinstance(o.run, Setting) else o.run, o)
+            (
+                self.add(o.run, o.trials, key=o.key, attempts=0)
+                if isinstance(o.run, Setting)
+                else o.run,
+                o,
+            )
             for o in outcomes
         ]
         told, now = self._tells() + 1, time.time()
