@@ -3,7 +3,7 @@
     python -m benchmarks.ablation [NAME ...] [--suites boxes tables] [--seeds 100:104]
 
 Scores are losses, so a heuristic gains where the change is positive. The suites of programs need
-the `programs` extra. On "precise", the two scores are errors of prediction: see `precise_row`.
+the `programs` extra.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from benchmarks.box_problems import DEVELOPMENT, Coin, draw_problem, shortfall
 from benchmarks.boxes import seed_range
 from benchmarks.harness import hardware, resumed, table
 from benchmarks.real import PROGRAMS, runs
-from torchkb import Study, bandits
+from torchkb import bandits
 from torchkb.acquisition.level import Level
 from torchkb.engine import Settings
 from torchkb.models.effects.loading import CutLoading
@@ -54,7 +54,6 @@ HEURISTICS = {
     # Either alone keeps a search from the corners, so they are switched off together.
     "taper-and-reach": ({"revise": without_taper, "reach": 1.0}, ["boxes", "programs"]),
     "uncertain-scale": ({"revise": partial(replace, scale_spread=0.0)}, ["boxes"]),
-    "outliers": ({"revise": partial(replace, outliers=0.0)}, ["tables", "outlying", "precise"]),
     "late-level": ({"level": Level(onset=1e300)}, ["tables"]),
     "untried-bonus": ({"untried_bonus": False}, ["tables", "outlying"]),
     "prior-in-a-finite-set": ({"revise": usual_prior}, ["tables"]),
@@ -71,7 +70,7 @@ ON_PROGRAMS = {
     "narrow": ("klucb", ["lander", "othello"]),
     "values": ("klucb+values", ["hopper", "mlp"]),
 }
-TABLES = {"long-tailed": 24, "rough": 12, "needle": 16, "rare": 16}
+TABLES = {"long-tailed": 24, "exception": 24, "rough": 12, "needle": 16, "rare": 16}
 
 
 def box(family, seed, acquisition):
@@ -106,30 +105,12 @@ def arena(name, settings):
     return result.regret[:, -1:].tolist()
 
 
-def precise_row(seed):
-    """A smooth table of 30 rows, of which the first has a rate of its own and 10,000 trials.
-
-    The scores are the error at the other rows and at that one, and whether its 90% interval missed.
-    """
-    random = np.random.default_rng(seed)
-    X, trials = random.random((30, 2)), np.array([10_000] + [200] * 29)
-    rates = 0.3 * np.exp(-2 * np.square(X - random.random(2)).sum(-1))
-    rates[0] = random.uniform(0.5, 0.95)
-    study, rows = Study(candidates={"a": X[:, 0], "b": X[:, 1]}), [*range(30)]
-    study.tell(rows, random.binomial(trials, rates), trials)
-    found = study.predict(rows, coverage=0.9)
-    errors = np.abs(found.mean.numpy() - rates)
-    return [[errors[1:].mean(), errors[0], float(not found.lower[0] <= rates[0] <= found.upper[0])]]
-
-
 def runs_of(suite, seeds, settings):
     """By (problem, seed), the function that gives a list of runs' scores."""
     if suite == "tables":
         return {(name, 1): partial(arena, name, settings) for name in TABLES}
     if suite == "outlying":
         return {(suite, 1): partial(arena, suite, settings)}
-    if suite == "precise":
-        return {(suite, seed): partial(precise_row, seed) for seed in range(100, 132)}
     if suite in ON_PROGRAMS:
         method, names = ON_PROGRAMS[suite]
         return {(n, s): partial(program, n, method, s, settings) for s, n in product(seeds, names)}

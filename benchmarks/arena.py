@@ -1,4 +1,4 @@
-"""Our default against the reference policies, on seven finite problems.
+"""Our default against the reference policies, on eight finite problems.
 
     python -m benchmarks.arena --data DIR [--only defaults|tuned] [--plot FILE] [--device cuda]
 
@@ -16,7 +16,7 @@ from benchmarks.arena_runs import Heat
 from benchmarks.harness import hardware, table
 from torchkb.bandits import plot_regret
 
-PROBLEMS = ["mid", "rare", "high", "needle", "rough", "long-tailed", "assists"]
+PROBLEMS = ["mid", "rare", "high", "needle", "rough", "long-tailed", "exception", "assists"]
 REGRESSIONS = ["Regression UCB, fixed kernel", "Regression UCB, learned"]
 AT_DEFAULTS = [OURS, "GP Thompson", *REGRESSIONS, "Beta Thompson", "KL-UCB"]
 

@@ -21,7 +21,17 @@ def long_tailed(runs, seed):
     return bandits.Problem(arms, means, 200 * 500, 500)
 
 
+def one_exception(runs, seed):
+    """24 click rates near 1% and one of 7.7%, with two columns that mean nothing."""
+    random = np.random.default_rng([seed, 26])
+    means = torch.tensor(-4.6 + 0.35 * random.normal(size=(runs, 25))).sigmoid()
+    means[range(runs), random.integers(25, size=runs)] = 0.077
+    return bandits.Problem(torch.tensor(random.random((runs, 25, 2))), means, 100 * 500, 500)
+
+
 def make_problem(name, runs, seed, data):
+    if name == "exception":
+        return one_exception(runs, seed)
     if name == "long-tailed":
         return long_tailed(runs, seed)
     if name == "assists":

@@ -33,6 +33,10 @@ class Task(NamedTuple):
         share, z = (TARGET - self.floor) / height, slope * (x - threshold)
         if self.form == "Weibull":  # x is the logarithm of the intensity
             return self.floor - height * np.expm1(np.log1p(-share) * np.exp(z / 1.5))
+        if self.form == "step":  # from a tenth of the height to nine tenths
+            return self.floor + height * (0.1 + 0.8 * (z > 0))
+        if self.form == "plateau":  # a straight rise that levels off a little above the target
+            return (TARGET + z / 8).clip(self.floor + 0.02, TARGET + 0.1)
         return self.floor + height * expit(z + logit(share))
 
 
@@ -40,6 +44,9 @@ TASKS = {
     "Weibull from 50%, 60 x 1": Task("Weibull", 0.5, 0.98, 60, 1),
     "logistic from 50%, 40 x 4": Task("logistic", 0.5, 0.98, 40, 4),
     "logistic, 40 x 4": Task("logistic", 0.0, 1.0, 40, 4),
+    "step, 30 x 20": Task("step", 0.0, 1.0, 30, 20),
+    "plateau, 30 x 20": Task("plateau", 0.0, 1.0, 30, 20),
+    "plateau from 50%, 40 x 4": Task("plateau", 0.5, 0.98, 40, 4),
 }
 
 

@@ -1,9 +1,9 @@
 """Whether the intervals, the stopping signal and `check` are to be believed.
 
-    python -m benchmarks.trust [boxes] [troubles] [stopping] [--seeds 100:140]
+    python -m benchmarks.trust [boxes] [troubles] [steady] [stopping] [peaks] [--seeds 100:140]
 
 All results come from the default's own adaptive sampling. "boxes" reads the runs that
-`benchmarks.boxes --methods klucb` has kept, and makes those that are missing.
+`benchmarks.boxes` has kept, and makes those that are missing.
 """
 
 import argparse
@@ -45,8 +45,8 @@ def verdict(best, found, truth):
     return [bool(best.lower <= truth <= best.upper), best.upper - best.lower, warns, bool(found)]
 
 
-def replayed(family, seed):
-    run, problem = Run(OURS["klucb"], family, seed).search(), draw_problem(family, seed)
+def replayed(method, family, seed):
+    run, problem = Run(OURS[method], family, seed).search(), draw_problem(family, seed)
     names = [f"x{i}" for i in range(problem.dim)]
     study = Study(dict.fromkeys(names, Real(0, 1)))
     for setting, successes in zip(run["settings"], run["successes"], strict=True):
@@ -57,11 +57,11 @@ def replayed(family, seed):
 
 def boxes(seeds):
     rows = []
-    for name, families in (("The eleven", DEVELOPMENT), ("Held out", HELD_OUT)):
-        cases = [(family, seed) for family in families for seed in seeds[:16]]
-        found = [resumed(f"trust/boxes/{f}-{s}", partial(replayed, f, s)) for f, s in cases]
-        rows.append([name, len(found), *np.mean(found, 0).tolist()])
-    table(["Families", "Runs", "Covered", "Width", "best() warns", "check() finds"], rows)
+    for method, count in (("klucb", 8), ("challenger", 4)):
+        cases = [(method, f, seed) for f in [*DEVELOPMENT, *HELD_OUT] for seed in seeds[:count]]
+        found = [resumed("trust/boxes/{}-{}-{}".format(*c), partial(replayed, *c)) for c in cases]
+        rows.append([method, len(found), *np.mean(found, 0).tolist()])
+    table(["Method", "Runs", "Covered", "Width", "best() warns", "check() finds"], rows)
 
 
 def troubled(trouble, seed, modelled):
@@ -110,6 +110,25 @@ def troubles(seeds):
     table([*header, "Covered, unmodelled", "Regret over unmodelled"], rows)
 
 
+def alarms(seed):
+    """Whether a steady simulator, run in 15 large batches, is said to change with time."""
+    random = np.random.default_rng([seed, 8])
+    count, batch = random.choice([4, 8, 12]), int(random.choice([64, 256]))
+    peak, weights = random.uniform(0.25, 0.75, count), random.lognormal(0, 0.5, count)
+    noise, limit = random.uniform(0.04, 0.12), random.uniform(0.15, 0.35)
+    study = Study({f"x{i}": Real(0, 1) for i in range(count)}, seed=seed)
+    for _ in range(15):
+        X = np.array([[*one.params.values()] for one in (asked := study.ask(batch))])
+        errors = (weights * abs(X - peak)).max(1) + noise * random.standard_t(4, batch)
+        study.tell(asked, errors <= limit)
+    return any(finding.kind in ("batches", "drift") for finding in study.check())
+
+
+def steady(seeds):
+    found = [resumed(f"trust/steady/{seed}", partial(alarms, seed)) for seed in seeds]
+    table(["Runs", "False alarms"], [[len(found), sum(found)]])
+
+
 def first_sure(name, seed, epsilon, trials, decisions=120):
     """Whether the answer was wrong when `probability_best` first passed 0.95; None if never."""
     problem, random = make_problem(name, 1, seed, None), np.random.default_rng(seed)
@@ -132,8 +151,42 @@ def stopping(seeds):
     table(["Table", "Epsilon", "Runs", "Passed 0.95", "Wrong then"], rows)
 
 
+def beside_a_peak(seed, probes):
+    """In 1-d or 2-d, a peak of 52% lies near the centre and one of 92% near an end.
+
+    After 80 runs of 50 trials: whether the answer is on the higher one, whether `probability_best`
+    has passed 0.95, and whether the answer was wrong when it first did.
+    """
+    random = np.random.default_rng([seed, 9])
+    count = 1 + seed % 2
+    near, side = random.uniform(0.4, 0.6, count), random.choice([-1, 1], count)
+    far, width = 0.5 + side * random.uniform(0.3, 0.42, count), 0.1 * count
+
+    def rate(setting):
+        squares = np.square(np.array([*setting.params.values()]) - [near, far]).sum(-1)
+        return 0.02 + ([0.5, 0.9] * np.exp(-squares / width**2)).max()
+
+    space, settings = Space(dict.fromkeys("ab"[:count], Real(0, 1))), Settings(probes=probes)
+    engine, wrong = Engine.new(space, strategies.named("klucb"), seed=seed, settings=settings), []
+    for asked in range(80):
+        (setting,) = (engine := engine.advance()).propose(1, 50, [], asked)
+        successes = random.binomial(50, rate(setting))
+        engine = engine.observe([Result(setting, successes, 50, asked, asked)])
+        if asked % 8 == 7 and not wrong and questions.probability_best(engine, 0.05) > 0.95:
+            wrong.append(rate(questions.recommend(engine, 0.9)) < 0.92 - 0.05)
+    return [bool(rate(questions.recommend(engine, 0.9)) > 0.6), bool(wrong), bool(any(wrong))]
+
+
+def peaks(seeds):
+    rows = []
+    for on in (True, False):
+        found = [resumed(f"trust/peaks/{s}-{on}", partial(beside_a_peak, s, on)) for s in seeds]
+        rows.append([on, len(found), *np.sum(found, 0).tolist()])
+    table(["Probes", "Runs", "On the higher peak", "Passed 0.95", "Wrong then"], rows)
+
+
 if __name__ == "__main__":
-    PARTS = {part.__name__: part for part in (boxes, troubles, stopping)}
+    PARTS = {part.__name__: part for part in (boxes, troubles, steady, stopping, peaks)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", default=[*PARTS])
     parser.add_argument("--seeds", type=seed_range, default="100:140", metavar="FIRST:END")

@@ -72,8 +72,8 @@ class Diagnosis:
         """Of one of `KINDS`. It is 1 if these results could not show it."""
         if not (shapes := self._shapes(kind)):
             return 1.0
-        # Late settings were chosen by results that a sample lacks, so they do better than the sample
-        # alone predicts. That is no drift, and the whole fit's residuals are free of it.
+        # Late settings were chosen by results that a sample lacks, so they do better than the
+        # sample predicts. That is no drift, and the whole fit's residuals are free of it.
         by_residuals = self._is_a_sample and kind != "runs" and not self.is_modelled(kind)
         y, tau = self._residuals if by_residuals else self._y, self._tau
         precision = (

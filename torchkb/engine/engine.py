@@ -315,7 +315,8 @@ class Engine:
             return strategy.propose(ready, self._askable(region, scope, taken), request)
 
         points = self._in_window(ready, region, search)
-        if strategy.is_local and isinstance(region, Box) and may_probe(number, q):
+        probes = strategy.is_local and isinstance(region, Box) and tracker.settings.probes
+        if probes and may_probe(number, q):
             pool = askable.spread(_PROBES, request.seed)
             if (found := probe(ready, points[0], pool, request, strategy.epsilon)) is not None:
                 points = torch.cat([points[:-1], found.unsqueeze(0)])

@@ -100,7 +100,7 @@ def disturbances(engine: Engine) -> list[Finding]:
     """Where the results depart from steady, independent trials."""
     if len(results := engine.tracker.results) < 2:
         return []
-    diagnosis, found = Diagnosis(engine.tracker.fitted, results), []
+    diagnosis, found = Diagnosis(engine.tracker.fitted, results), list[Finding]()
     for kind, symptom in _SYMPTOMS.items():
         if diagnosis.p_value(kind) < _ALARM:
             if kind != "runs" and results.seem_sorted():
@@ -120,9 +120,8 @@ def disturbances(engine: Engine) -> list[Finding]:
             "again."
         )
         is_only_result = int((point == results.X).all(-1).sum()) == 1
-        found.append(
-            Finding(text, "outlier", bool(diagnosis.is_exception[worst]) and is_only_result)
-        )
+        is_allowed_for = is_only_result and bool(diagnosis.is_exception[worst])
+        found.append(Finding(text, "outlier", is_allowed_for))
     return found
 
 

@@ -88,32 +88,20 @@ def answer_point(engine: Engine, purpose: str, scope: Scope = EVERYTHING) -> Ten
 def top(
     engine: Engine, count: int, coverage: float, scope: Scope, pending: Sequence[Setting] = ()
 ) -> list[Recommendation]:
-    """Up to `count` answers, best first. Those that may not repeat are ranked by their mean."""
+    """Up to `count` answers: `recommend`'s, and then others by their intervals' worse ends."""
     engine.require_results("recommend")
-    mixture, region = mixture_in(engine, scope.context), engine.region(scope, scope.repeat)[0]
-    process = mixture.fitted
-    if scope.repeat:
-        first = answer_point(engine, "recommend", scope).unsqueeze(0)
-        if isinstance(region, Choices | LazyChoices):
-            points = merge(torch.cat([first, contenders(mixture, region, None, count)]))[0][:count]
-        else:
-            points = ranked(merit(mixture), region, count, first, process.train_X)
-        # Apart, so that the first is `recommend`'s to the last digit.
-        rest = describe(engine, points[1:], coverage, scope) if len(points) > 1 else []
-        rest.sort(key=lambda one: -one.lower if engine.maximize else one.upper)
-        return describe(engine, first, coverage, scope) + rest
-    taken = torch.cat([engine.tracker.results.played, engine.encode(pending)])
-    chosen, contexts = taken.tensor_split([engine.domain.width], -1)
-    here = (contexts == _overwritten(engine, contexts, scope.context)).all(-1)
-    try:
-        rest = region.where(none_of(chosen[here]))
-    except EmptyRegion:
-        return []
-    # The fitted shape is quick to read, so it makes a shortlist of a finite set.
-    listed = count + _SPARE * isinstance(rest, Choices | LazyChoices)
-    points = ranked(partial(_log_odds, process), rest, listed, chosen[:0], process.train_X)
-    found = describe(engine, points, coverage, scope)
-    return sorted(found, key=lambda one: -one.mean if engine.maximize else one.mean)[:count]
+    if not scope.repeat:
+        return _top_untried(engine, count, coverage, scope, pending)
+    mixture, region = mixture_in(engine, scope.context), engine.region(scope, True)[0]
+    first = answer_point(engine, "recommend", scope).unsqueeze(0)
+    if isinstance(region, Choices | LazyChoices):
+        points = merge(torch.cat([first, contenders(mixture, region, None, count)]))[0][:count]
+    else:
+        points = ranked(merit(mixture), region, count, first, mixture.fitted.train_X)
+    # Apart, so that the first is `recommend`'s to the last digit.
+    rest = describe(engine, points[1:], coverage, scope) if len(points) > 1 else []
+    rest.sort(key=lambda one: -one.lower if engine.maximize else one.upper)
+    return describe(engine, first, coverage, scope) + rest
 
 
 def probability_best(engine: Engine, epsilon: float, scope: Scope = EVERYTHING) -> float:
@@ -159,29 +147,23 @@ def predict(engine: Engine, settings: Sequence[Setting], coverage: float) -> Pre
 
 def describe(engine: Engine, X: Tensor, coverage: float, scope: Scope) -> list[Recommendation]:
     """The settings and rates of `n x d` points of the chosen columns."""
-    results, width = engine.tracker.results, engine.domain.width
-    chosen, contexts = results.played.tensor_split([width], -1)
+    results = engine.tracker.results
+    chosen, contexts = results.played.tensor_split([engine.domain.width], -1)
     is_same = same_rows(rounded(X), rounded(chosen))
     is_here = (contexts == _overwritten(engine, contexts, scope.context)).all(-1)
-    trials = (is_same & is_here).to(X) @ results.trials.repeat_interleave(
-        len(chosen) // len(results)
-    )
+    of_each_side = results.trials.repeat_interleave(len(chosen) // len(results))
+    trials = ((is_same & is_here).to(X) @ of_each_side).long().tolist()
+
     # Decoding may change a number's last digit, so a tried setting is returned as it was told.
-    was_told, places = (part.tolist() for part in is_same.max(-1))
-    settings = [
-        (engine.played[place] if is_told and setting.row is None else setting)._replace(
-            context=scope.context
-        )
-        for setting, is_told, place in zip(
-            engine.eligible_in(scope).decode(X), was_told, places, strict=True
-        )
-    ]
+    settings, (was_told, places) = engine.eligible_in(scope).decode(X), is_same.max(-1)
+    for index, place in enumerate(places.where(was_told, -1).tolist()):
+        if place >= 0 and settings[index].row is None:
+            settings[index] = engine.played[place]
+    settings = [setting._replace(context=scope.context) for setting in settings]
     rates = torch.stack(predict(engine, settings, coverage)[:3], -1).tolist()
     return [
-        Recommendation(dict(setting.params), setting.row, mean, lower, upper, int(count))
-        for setting, (mean, lower, upper), count in zip(
-            settings, rates, trials.tolist(), strict=True
-        )
+        Recommendation(dict(setting.params), setting.row, mean, lower, upper, count)
+        for setting, (mean, lower, upper), count in zip(settings, rates, trials, strict=True)
     ]
 
 
@@ -232,6 +214,25 @@ def stated_mixture(engine: Engine, context: Mapping[str, Any]) -> Mixture:
 def plays_the_average(engine: Engine) -> bool:
     """Whether a rate is the chance to beat a setting of average strength."""
     return engine.has_duels and engine.start is None
+
+
+def _top_untried(
+    engine: Engine, count: int, coverage: float, scope: Scope, pending: Sequence[Setting]
+) -> list[Recommendation]:
+    """By their mean rates."""
+    process = process_in(engine, scope.context)
+    taken = torch.cat([engine.tracker.results.played, engine.encode(pending)])
+    chosen, contexts = taken.tensor_split([engine.domain.width], -1)
+    here = (contexts == _overwritten(engine, contexts, scope.context)).all(-1)
+    try:
+        rest = engine.region(scope)[0].where(none_of(chosen[here]))
+    except EmptyRegion:
+        return []
+    # The fitted shape is quick to read, so it makes a shortlist of a finite set.
+    listed = count + _SPARE * isinstance(rest, Choices | LazyChoices)
+    points = ranked(partial(_log_odds, process), rest, listed, chosen[:0], process.train_X)
+    found = describe(engine, points, coverage, scope)
+    return sorted(found, key=lambda one: -one.mean if engine.maximize else one.mean)[:count]
 
 
 def _for_ranking(

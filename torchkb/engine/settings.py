@@ -19,6 +19,7 @@ class Settings:
     revise: Callable[[Specification], Specification] = _as_declared
     level: Level = field(default_factory=Level)
     untried_bonus: bool = True  # see `untried.py`
+    probes: bool = True  # see `probe.py`
     discount: float = DISCOUNT  # the challenger's, on trials at poor settings of a space
     spreads_out: bool = True  # while nothing has succeeded
     repeats_start: bool = True

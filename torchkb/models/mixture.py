@@ -154,9 +154,8 @@ class Mixture:
             (surprise / 2, m, v + spread),
             (surprise / 2, torch.zeros_like(m), spread),
         ]
-        for points, share in zip(
-            neighbours.points.unbind(-3), neighbours.shares.unbind(-2), strict=True
-        ):
+        sides = zip(neighbours.points.unbind(-3), neighbours.shares.unbind(-2), strict=True)
+        for points, share in sides:
             departures.append((level * share, *self._averaged(self._of_shapes(points))))
         rest = 1 - exception - surprise - level
-        return [(rest * weight, *moments) for weight, *moments in shapes] + departures  # type: ignore[misc]
+        return [(rest * weight, m, v) for weight, m, v in shapes] + departures

@@ -16,6 +16,7 @@ from torchkb.models.process import SparseProcess
 
 _MOST = 1024  # settings that stand for all as neighbours, drawn by their trials
 _ISOLATED = 0.15  # the distance from which a setting is as isolated as can be, in ranges
+_FEW_COLUMNS = 32
 _TINY = 1e-9  # of a range: less is rounding
 
 
@@ -147,12 +148,10 @@ class Tried:
         return self._layout.unit(Points(inputs)) * self._stretch
 
     def _distances(self, coordinates: Tensor) -> Tensor:
-        exactly = (
-            "donot_use_mm_for_euclid_dist"
-            if coordinates.shape[-1] <= 32
-            else "use_mm_for_euclid_dist"
-        )
-        return torch.cdist(coordinates, self._coordinates, compute_mode=exactly) + self._handicaps
+        # A product of matrices rounds small distances, but it is far quicker with many columns.
+        is_wide = coordinates.shape[-1] > _FEW_COLUMNS
+        mode = "use_mm_for_euclid_dist" if is_wide else "donot_use_mm_for_euclid_dist"
+        return torch.cdist(coordinates, self._coordinates, compute_mode=mode) + self._handicaps
 
 
 def _isolation(distance: Tensor) -> Tensor:

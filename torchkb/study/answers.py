@@ -35,9 +35,9 @@ class Answers:
     ) -> Recommendation:
         """The model's recommendation, with a Bayesian interval for its success rate.
 
-        It is the setting whose rate is highest at 1.5 standard deviations below the estimate, so
-        a lucky single result does not win. It warns if `check` casts doubt on the interval.
-        `fixed` and `among` are as in `ask`.
+        Settings are ranked by the worse end of their 95% intervals, so neither a lucky result nor a
+        guess beyond the results wins. Its `trials` says how many it has had itself. It warns if
+        `check` casts doubt on the interval. `fixed` and `among` are as in `ask`.
         """
         engine = self._synced.engine()
         scope = read_scope(engine.inputs, context, fixed, among)
@@ -58,7 +58,9 @@ class Answers:
         fixed: Any = None,
         among: Any = None,
     ) -> list[Recommendation]:
-        """Up to `count` different recommendations, ranked as `best` ranks them.
+        """Up to `count` different recommendations: `best`, and then others by their `lower` ends.
+
+        In a study that minimises, that is by their `upper` ends.
 
         If `untried`, they are neither tried nor pending, and are ranked by their mean rate. In a
         continuous space they are kept some way apart.
@@ -139,15 +141,17 @@ class Answers:
 
         It compares each result with what the others predict, and looks for noisy runs, shifts that
         a batch shares, drift and outliers. It also says if no trial has succeeded or none has
-        failed, if the answer presses on the end of a range, and if errors bar a better one.
+        failed, if results contradict a declared direction, floor or ceiling, if the answer presses
+        on the end of a range, and if errors bar a better one.
         """
         return findings.check(self._synced.engine())
 
     def probability_best(self, epsilon: float | None = None, *, context: Any = None) -> float:
         """The Bayesian probability that no setting beats `best()` by more than `epsilon`.
 
-        It is a stopping signal, as good as the model's prior. In a continuous space, the rivals
-        are a few thousand settings that cover it.
+        It is a stopping signal, as good as the model's prior. It takes the rates to be steady
+        unless drift has been found. In a continuous space, the rivals are a few thousand settings
+        that cover it.
         """
         engine = self._synced.engine()
         epsilon = engine.strategy.epsilon if epsilon is None else probability("epsilon", epsilon)

@@ -120,16 +120,8 @@ class Ledger:
             (after,),
         )
         return [
-            Result(
-                self._setting(number, *texts),
-                won,
-                n,
-                told,
-                batch,
-                self._values(number, values),
-                asked,
-            )
-            for number, *texts, values, won, n, told, batch, asked in rows
+            Result(self._setting(i, *texts), won, n, told, batch, self._values(i, values), asked)
+            for i, *texts, values, won, n, told, batch, asked in rows
         ]
 
     def told_order(self) -> list[int]:
@@ -169,18 +161,11 @@ class Ledger:
         number = self.next_id()
         observed = json.dumps(dict(setting.context)) if setting.context else None
         what = number, _text(setting), _text(setting.against), observed
+        key = key or secrets.token_hex(8)
         self._db.execute(
             "INSERT INTO records (id, setting, against, context, trials, status, runner, batch, "
             "attempts, asked_at, key) VALUES (?, ?, ?, ?, ?, 'pending', ?, ?, ?, ?, ?)",
-            (
-                *what,
-                trials,
-                runner,
-                self._tells(),
-                attempts,
-                time.time(),
-                key or secrets.token_hex(8),
-            ),
+            (*what, trials, runner, self._tells(), attempts, time.time(), key),
         )
         return Suggestion(id=number, trials=trials, **fields_of(setting))
 
