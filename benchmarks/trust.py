@@ -118,7 +118,8 @@ def alarms(seed):
     noise, limit = random.uniform(0.04, 0.12), random.uniform(0.15, 0.35)
     study = Study({f"x{i}": Real(0, 1) for i in range(count)}, seed=seed)
     for _ in range(15):
-        X = np.array([[*one.params.values()] for one in (asked := study.ask(batch))])
+        asked = study.ask(batch)
+        X = np.array([[*one.params.values()] for one in asked])
         errors = (weights * abs(X - peak)).max(1) + noise * random.standard_t(4, batch)
         study.tell(asked, errors <= limit)
     return any(finding.kind in ("batches", "drift") for finding in study.check())
