@@ -190,7 +190,8 @@ def _selected(points: Tensor, is_kept: Tensor, filler: Tensor) -> Tensor:
 def _optimistic(mixture: Mixture, X: Tensor) -> Tensor:
     """`lower_bound` at tried points, or the bound from their own trials if that is higher."""
     own = mixture.doubts.unpooled if mixture.doubts else mixture.fitted
-    return lower_bound(mixture.fitted, X).maximum(lower_bound(own, X))
+    bound = lower_bound(mixture.fitted, X)
+    return bound if own is mixture.fitted else bound.maximum(lower_bound(own, X))
 
 
 def _highest(

@@ -8,7 +8,7 @@ from torchkb.models.effects.batches import BatchEffect
 from torchkb.models.effects.drift import Drift
 from torchkb.models.effects.main_effects import MainEffects
 from torchkb.models.hyperpriors import LogNormal
-from torchkb.models.shapes import MOST_ROWS, Shapes
+from torchkb.models.shapes import Shapes
 from torchkb.models.specification import Specification
 
 #: The effects that are added when a test calls for them. Without them, equal settings merge.
@@ -16,6 +16,7 @@ IN_TIME: dict[str, type[Effect]] = {"batches": BatchEffect, "drift": Drift}
 _EVIDENT = 0.002  # a p-value
 #: It moves a peak by about a third of its width in the course of a study.
 _CREEP = Drift(movement=LogNormal(0.3, 1.0, in_log_odds=False))
+_MOST_RESULTS = 1024  # for that shape, in which no two results merge
 
 
 def build(specification: Specification, results: Results, fit_at: int | None = None) -> BernoulliGP:
@@ -44,7 +45,7 @@ def with_creep(fitted: BernoulliGP, results: Results) -> Shapes:
     """The shapes of a `fitted` model, and beside them a peak that moves, if it has one that may."""
     specification = fitted.model.specification
     could_move = specification.window_odds and results.batches.max() > results.batches.min()
-    if not could_move or specification.effect(Drift) or len(results) > MOST_ROWS:
+    if not could_move or specification.effect(Drift) or len(results) > _MOST_RESULTS:
         return fitted.shapes()
     specification = specification.with_effects(_CREEP)
     moving = build(specification, results).model

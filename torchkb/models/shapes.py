@@ -28,9 +28,9 @@ from torchkb.models.tried import Tried
 from torchkb.numerics.caching import cached_property
 from torchkb.numerics.modes import outside_inference
 
-MOST_ROWS = 1024  # for the rough prior, which needs an inducing point at nearly every row
+_MOST_ROWS = 512  # for the rough prior, which needs an inducing point at nearly every row
 _ROUGH_ODDS = 0.2  # against the fitted prior, before any results
-_NEGLIGIBLE = 1e-3  # a weight
+_NEGLIGIBLE = 0.02  # a chance that is too small to set the end of a 95% interval
 
 #: From a posterior over all of the model's columns to one over the first few.
 View = Callable[[SparseProcess], PosteriorProcess]
@@ -105,7 +105,7 @@ class Shapes:
     def _rough(self) -> list[LatentGP]:
         """The rough model, unless there are too many rows or no input for it to act on."""
         effects, rows = self.fitted.prior.effects, self.fitted.rows
-        if len(rows.points) > MOST_ROWS or not effects.layout_on(rows.X.device).main_lengths.any():
+        if len(rows.points) > _MOST_ROWS or not effects.layout_on(rows.X.device).main_lengths.any():
             return []
         absent = (type(e) for e in effects.specification.effects if not effects.has(e))
         specification = effects.specification.without(MainEffects, Pairs, Matern, *absent)
