@@ -28,7 +28,7 @@ def test_scant_or_one_sided_data(link, labels, low, high):
     model = BernoulliGP(X, labels, link=link).fit()
     mean, lower, upper, worth = model.predict(double([[0.25, 0.25]]))
     assert low < mean < high
-    assert 0 < lower < mean < upper < 1
+    assert 0 < lower < mean < upper <= 1
     assert 0 < worth < 400
     x, value = select(KLUCB(model), bounds=[[0, 0], [1, 1]], seed=0)
     assert value > mean

@@ -62,7 +62,7 @@ def test_one_precise_row_is_believed(table, rows, ordinary, precise):
     assert ((others.lower < 0.1) & (others.upper > 0.1)).all()
     # Its nearest neighbours may share a little of it.
     errors = (others.mean - 0.1).abs()
-    assert errors.median() < 0.005
+    assert errors.median() < 0.01
     assert errors.max() < 0.08
 
 

@@ -161,11 +161,14 @@ def _of_a_box(
         found, torch.cat([tried, *between], -2), 5 * count, np.random.default_rng(0)
     )
     parts = [first, _best_tried(mixture, pool, count, filler=first)]
+
+    def is_new(X: Tensor) -> Tensor:
+        return torch.cdist(X, tried.expand(*X.shape[:-2], -1, -1), torch.inf).amin(-1) > _ALIKE
+
     if point is None:
         is_ahead = lower_bound(fitted, pool) > lower_bound(fitted, tried).amax(-1, keepdim=True)
-        parts.append(_selected(pool, is_ahead, filler=first))
-    is_new = (tried - first).abs().amax(-1).amin() > _ALIKE
-    return torch.cat(parts, -2), _ALLOWANCE if is_new else -_ALLOWANCE
+        parts.append(_selected(pool, is_ahead & is_new(pool), filler=first))
+    return torch.cat(parts, -2), _ALLOWANCE if is_new(first).all() else -_ALLOWANCE
 
 
 def _best_tried(mixture: Mixture, pool: Tensor, count: int, filler: Tensor) -> Tensor:

@@ -14,8 +14,10 @@ from torchkb.models.specification import Specification
 #: The effects that are added when a test calls for them. Without them, equal settings merge.
 IN_TIME: dict[str, type[Effect]] = {"batches": BatchEffect, "drift": Drift}
 _EVIDENT = 0.002  # a p-value
-#: It moves a peak by about a third of its width in the course of a study.
-_CREEP = Drift(movement=LogNormal(0.3, 1.0, in_log_odds=False))
+#: It moves a peak by about half of its width in the course of a study. Its evidence is taken at
+#: that one speed, which understates it, so it has high odds.
+_CREEP_ODDS = 5.0
+_CREEP = Drift(movement=LogNormal(0.5, 1.0, in_log_odds=False))
 _MOST_RESULTS = 1024  # for that shape, in which no two results merge
 
 
@@ -50,7 +52,7 @@ def with_creep(fitted: BernoulliGP, results: Results) -> Shapes:
     specification = specification.with_effects(_CREEP)
     moving = build(specification, results).model
     moving.prior.effects = fitted.model.prior.effects.adapted(specification, results.X)
-    return Shapes(fitted.model, (moving,))
+    return Shapes(fitted.model, {moving: _CREEP_ODDS})
 
 
 def with_kinds(specification: Specification, kinds: list[str]) -> Specification:

@@ -107,7 +107,8 @@ def _rates(engine: Engine, X: Tensor) -> Tensor:
         rates = process.rate(draws - draws.mean(-1, keepdim=True))
         return torch.cat([rates.mean(0, keepdim=True), rates])
     # The fitted shape says how the points vary together, and each keeps its stated distribution.
-    (m, v), stated = process.marginals(X), engine.shapes.mixture().at(X)
+    # Surprises are left out: they are independent, and so cancel in an average.
+    (m, v), stated = process.marginals(X), engine.shapes.mixture().without_surprises().at(X)
     draws = stated.draws((draws - m) / v.sqrt())
     return torch.cat([mean_rate(process.rate, stated)[None], process.rate(draws)])
 

@@ -76,9 +76,8 @@ class Rate:
             return self.link(m + z * v.sqrt())
         above = -(-self._hazard(m, v, z.abs(), self.exposures[0])).expm1()
         below = (-self._hazard(-m, v, z.abs(), self.exposures[1])).exp()
-        # Each side takes the other end of the range at the same quantile, which only widens it.
-        floor, gap = (-(-_gamma_above(ndtr(z.abs()), b)).expm1() for b in self.exposures)
-        return torch.where(z > 0, above * (1 - gap), floor + (1 - floor) * below)
+        # The floor only widens an interval: no results can show that it is above 0.
+        return torch.where(z > 0, above, below)
 
     def log_effective_trials(self, m: Tensor, v: Tensor) -> Tensor:
         """The logarithm of the trials at one point that would say as much about its rate."""

@@ -4,7 +4,7 @@ The fitted prior is smooth, and expects a peak. Beside it stands a rough one tha
 and each is weighed by its evidence, as in Bayesian model averaging (Hoeting et al. 1999).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import torch
@@ -18,6 +18,7 @@ from torchkb.models.effects.pairs import Pairs
 from torchkb.models.effects.rough import Rough
 from torchkb.models.exceptions import exception_chances
 from torchkb.models.hyperparameters import Hyperparameters
+from torchkb.models.inputs import Number
 from torchkb.models.latent import LatentGP
 from torchkb.models.mixture import Doubts, Mixture
 from torchkb.models.observations import Observations
@@ -40,11 +41,11 @@ class Shapes:
     """Those of a `fitted` model. Each is solved when it is first needed.
 
     Attributes:
-        others: Further models of the same results, with the same prior odds as the fitted one.
+        others: Further models of the same results, each with its prior odds.
     """
 
-    def __init__(self, fitted: LatentGP, others: tuple[LatentGP, ...] = ()) -> None:
-        self.fitted, self.others = fitted, others
+    def __init__(self, fitted: LatentGP, others: Mapping[LatentGP, float] | None = None) -> None:
+        self.fitted, self.others = fitted, others or {}
         self._tried: dict[int, tuple[Tried, Tensor]] = {}
         self._solved: dict[int, SparseProcess] = {}
 
@@ -86,12 +87,12 @@ class Shapes:
     def _weighed(self) -> tuple[list[SparseProcess], Tensor, Tensor]:
         """The other shapes, all the weights (`batch x c`), and 1 for the rough one (`c`)."""
         rough = self._rough()
-        models = [self.fitted, *self.others, *rough]
+        others = {**self.others, **dict.fromkeys(rough, _ROUGH_ODDS)}
+        models = [self.fitted, *others]
         evidences = torch.stack([model.log_evidence() for model in models], -1)
-        odds = evidences.new_tensor([1.0] * (1 + len(self.others)) + [_ROUGH_ODDS] * len(rough))
-        weights = (evidences + odds.log()).softmax(-1)
-        is_rough = odds.new_tensor([model in rough for model in models])
-        return [model.process() for model in models[1:]], weights, is_rough
+        weights = (evidences + evidences.new_tensor([1, *others.values()]).log()).softmax(-1)
+        is_rough = weights.new_tensor([model in rough for model in models])
+        return [model.process() for model in others], weights, is_rough
 
     @cached_property
     def _usual_deviation(self) -> Tensor:
@@ -103,9 +104,10 @@ class Shapes:
         return ((weights * v).sum(-1, keepdim=True) / weights.sum(-1, keepdim=True)).sqrt()
 
     def _rough(self) -> list[LatentGP]:
-        """The rough model, unless there are too many rows or no input for it to act on."""
+        """The rough model, unless there are too many rows or no number for it to act on."""
         effects, rows = self.fitted.prior.effects, self.fitted.rows
-        if len(rows.points) > _MOST_ROWS or not effects.layout_on(rows.X.device).main_lengths.any():
+        is_free = (isinstance(i, Number) and not i.direction for i in effects.specification.inputs)
+        if len(rows.points) > _MOST_ROWS or not any(is_free):
             return []
         absent = (type(e) for e in effects.specification.effects if not effects.has(e))
         specification = effects.specification.without(MainEffects, Pairs, Matern, *absent)

@@ -75,7 +75,8 @@ class Tried:
         self.X, self.trials = take_rows(X, merger.kept), merger.sum(trials)
         keys = keys.gather(-1, merger.kept)
         self._keys, self._order = keys.where(self.trials > 0, 0).sort()
-        self.surprise = 1 / ((self.trials > 0).sum(-1, keepdim=True).double() + 2)
+        count = (self.trials > 0).sum(-1, keepdim=True).double()
+        self.surprise = 1 / (count + 2)
 
         sample = sample_rows(keys, self.trials, _MOST)
         self._sample, is_tried = take_rows(self.X, sample), self.trials.gather(-1, sample) > 0
@@ -85,7 +86,8 @@ class Tried:
         self._handicaps = (_TINY * means.sigmoid()).where(is_tried, torch.inf).unsqueeze(-2)
         apart = self._distances(self._coordinates)
         apart.diagonal(dim1=-2, dim2=-1).fill_(torch.inf)
-        self.total_isolation = (_isolation(apart.amin(-1)) * is_tried).sum(-1, keepdim=True)
+        isolations = _isolation(apart.amin(-1)) * is_tried
+        self.total_isolation = isolations.sum(-1, keepdim=True) * (count / _MOST).clamp(min=1)
 
     def keys(self, X: Tensor) -> Tensor:
         """A hash (`batch x q`) of each point's setting. `X` may have all of the model's columns."""
