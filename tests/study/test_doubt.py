@@ -213,6 +213,15 @@ def test_a_table_with_untried_rows_is_not_sure_of_its_best():
     assert study.probability_best(0.005) < 0.8
 
 
+def test_a_table_is_explored_while_results_enter_by_kalman_steps():
+    X = np.random.default_rng(0).random((150, 2))
+    study = Study(candidates={"a": X[:, 0], "b": X[:, 1]}, seed=0)
+    study.tell(range(100), [5] * 100, 500)
+    for _ in range(4):
+        study.tell(study.ask(trials=500), [5])
+    assert {record.index for record in study.history[100:]} & {*range(100, 150)}
+
+
 def test_a_rare_exception_costs_about_what_it_costs_an_ordinary_bandit():
     ours, ordinary = (
         bandits.simulate(policy, one_exception(8, 0), seed=0, progress=False).mean[-1]

@@ -29,7 +29,8 @@ def exploring(tracker: Tracker, request: Request) -> BernoulliGP:
 
 def _gain_over_cost(process: SparseProcess, trials: int, candidates: int) -> Tensor:
     """`batch x 1`: of a look at every setting, if one is an exception and as many trials follow."""
-    link, q, is_tried = process.link, process.q, process.rows.trials > 0
+    link, q = process.link, process.q
+    is_tried = process.rows.trials[..., : q.m.shape[-1]] > 0  # A Kalman step leaves q as it is.
     usual = (q.m * is_tried).sum(-1, keepdim=True) / is_tried.sum(-1, keepdim=True).clamp(min=1)
     leader = (q.m + q.v.sqrt()).where(is_tried, usual).amax(-1, keepdim=True)
     scores = torch.special.ndtri(torch.linspace(1 / 64, 63 / 64, 32).to(usual))
