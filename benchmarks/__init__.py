@@ -1,1 +1,1 @@
-"""Benchmarks: run each as `python -m benchmarks.<name>`."""
+"""Benchmarks: run each as `python -m benchmarks.FOLDER.NAME`."""

@@ -10,8 +10,9 @@ import sys
 
 import torch
 
-from benchmarks import certified_speed, scale, simulator, speed
+from benchmarks.certified import solver
 from benchmarks.harness import RESULTS, hardware
+from benchmarks.speed import scale, simulator, stock_round
 
 
 def main():
@@ -29,9 +30,9 @@ def main():
             scale.scoring,
             scale.choosing,
             lambda device: simulator.our_policy(device, 1024, 20),
-            lambda device: speed.report(device, seeds=1),
+            lambda device: stock_round.report(device, seeds=1),
             scale.fitting,
-            lambda device: certified_speed.report(device, sample=0),
+            lambda device: solver.report(device, sample=0),
             scale.compiling,
         ):
             print("\n" + part(device), file=file, flush=True)

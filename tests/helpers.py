@@ -88,10 +88,11 @@ def assert_same_predictions(model, other, X, tolerance=1e-4):
 
 
 def implementations(package, base):
-    """The subclasses of `base` in the modules of `package`. Every module must have one."""
+    """The subclasses of `base` that the modules of `package` define."""
     found = []
     for info in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
         classes = inspect.getmembers(importlib.import_module(info.name), inspect.isclass)
-        (kind,) = (c for _, c in classes if issubclass(c, base) and c.__module__ == info.name)
-        found.append(kind)
+        own = (kind for _, kind in classes if kind.__module__ == info.name)
+        found += [kind for kind in own if issubclass(kind, base) and kind is not base]
+    assert found
     return found

@@ -12,10 +12,11 @@ from scipy import optimize, stats
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks import box_tables, boxes, harness
-from benchmarks.box_problems import FAMILIES, Coin, Problem, draw_problem, draw_start, shortfall
-from benchmarks.box_runs import Run
+from benchmarks import harness
 from benchmarks.peers import answers, clop, logistic
+from benchmarks.problems.boxes import FAMILIES, Coin, Problem, draw_problem, draw_start, shortfall
+from benchmarks.search import box_tables, boxes
+from benchmarks.search.box_runs import Run
 
 JOB = """
 import sys

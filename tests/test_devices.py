@@ -10,10 +10,10 @@ from gpytorch.priors import LogNormalPrior
 from torch.testing import assert_close
 
 import torchkb
-from benchmarks.counting import Counts
+from benchmarks.speed.counting import Counts
 from tests.helpers import points, rbf, results
 from torchkb import KLUCB, BernoulliGP, Challenger, ConfidenceSet, Real, Study, qKLUCB, select
-from torchkb.acquisition.arguments import as_region
+from torchkb.acquisition.search.given_region import as_region
 from torchkb.numerics import memory
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import torch
 
-from benchmarks import held_out
+from benchmarks.problems import real_tables
 from examples import arena, ax_client, botorch_loop, constraint, controller, from_csv, vectorised
 
 ROOT = Path(__file__).parents[1]
@@ -98,7 +98,7 @@ def test_a_csv_is_fitted_or_its_bad_row_is_named(monkeypatch, capsys):
 def test_a_benchmarks_csv_is_not_silently_misread():
     def load(text, **options):
         Path("runs.csv").write_text("rpm,base,Success\n" + text, encoding="utf-8")
-        return held_out.load("runs.csv", **options)[1].tolist()
+        return real_tables.load("runs.csv", **options)[1].tolist()
 
     assert load("1,\u00e9,0\n2, e\u0301 ,1\n3,z,1") == load("1,\u00e9,0\n2,\u00e9,1\n3,z,1")
     assert load('"1,200",a,0\n"2,400",a,1', thousands=",") == [[0, 0], [1, 0]]

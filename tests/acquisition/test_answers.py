@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from benchmarks.counting import Counts
+from benchmarks.speed.counting import Counts
 from tests.helpers import arms, double, hill, hill_model, line, points, rbf, results
 from torchkb import KLUCB, BernoulliGP, Challenger, Real, Study, qKLUCB, recommend, select
 

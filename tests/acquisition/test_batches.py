@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from benchmarks.counting import Counts
+from benchmarks.speed.counting import Counts
 from tests.helpers import points, results
 from torchkb import BernoulliGP, Integer, KnowledgeGradient, LevelSet, Real, Study, qKLUCB, select
 from torchkb.acquisition import lookahead

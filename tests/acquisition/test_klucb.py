@@ -10,7 +10,7 @@ from scipy.optimize import brentq
 from scipy.special import rel_entr
 from torch.testing import assert_close
 
-from benchmarks.stock import fit_stock, stock_rate
+from benchmarks.peers.stock import fit_stock, stock_rate
 from tests.helpers import arms, double, hill_model, line, points, rbf, results
 from torchkb import KLUCB, BernoulliGP, kl_upper, qKLUCB, select
 

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from tests.helpers import arms, double, hill_model, line, points, results
 from torchkb import KLUCB, BernoulliGP, qKLUCB, select
-from torchkb.acquisition.choices import survivors
+from torchkb.acquisition.search.choices import survivors
 
 
 @given(

@@ -10,7 +10,7 @@ from scipy import integrate, special, stats
 
 from torchkb import KLUCB, BernoulliGP, bandits
 from torchkb.engine import Settings
-from torchkb.models.sites import TOLERANCE
+from torchkb.models.inference.sites import TOLERANCE
 
 ARMS = torch.tensor([[0.0], [0.3], [0.4], [1.0]], dtype=torch.float64)
 PLAYS = [(0, 1), (1, 6), (3, 0), (1, 8)]

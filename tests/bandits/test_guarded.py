@@ -5,8 +5,8 @@ import math
 import pytest
 import torch
 
-from benchmarks.certified_problems import kernel, line, smooth
-from benchmarks.guarded import Worst
+from benchmarks.certified.guarded import Worst
+from benchmarks.problems.smooth import kernel, line, smooth
 from torchkb import bandits
 from torchkb.bandits.policies import guarded
 from torchkb.confidence.regret import Counts

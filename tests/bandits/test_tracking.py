@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from benchmarks.certified_tracking import plane
+from benchmarks.certified.tracking import plane
 from torchkb import bandits
 from torchkb.bandits import lower_bounds
 

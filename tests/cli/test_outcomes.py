@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from torchkb.cli.load import read_experiment
+from torchkb.cli.experiments.load import read_experiment
 from torchkb.cli.options import Options
 
 SAME = {

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from torchkb import Study
-from torchkb.cli import program
-from torchkb.cli.program import Crash, Program, Unreadable, read_result, read_values
+from torchkb.cli.commands import program
+from torchkb.cli.commands.program import Crash, Program, Unreadable, read_result, read_values
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="The programs are shell scripts.")
 

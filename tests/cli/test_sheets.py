@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchkb.cli.candidate_experiment import CandidateExperiment
+from torchkb.cli.experiments.candidate_experiment import CandidateExperiment
 from torchkb.cli.options import Options
-from torchkb.cli.sheets import Sheet, read_sheets, write_sheet
+from torchkb.cli.sheets.sheet import Sheet, read_sheets, write_sheet
 
 CLEAN = """\
 day,base,conc,rpm,grew

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from torchkb import Study
-from torchkb.cli.program import without_options
+from torchkb.cli.commands.program import without_options
 
 SPACE = """
 momentum = { low = 0, high = 0.9, step = 0.1, when = { solver = "sgd" } }

@@ -58,7 +58,7 @@ def test_a_mistake_takes_two_lines(torchkb, line, cause):
 
 def test_a_missing_extra_is_named(torchkb, monkeypatch):
     monkeypatch.setitem(sys.modules, "click", None)
-    monkeypatch.delitem(sys.modules, "torchkb.cli.commands", raising=False)
+    monkeypatch.delitem(sys.modules, "torchkb.cli.commands.flags", raising=False)
     assert "[cli]" in torchkb("--help", fails=True).err
 
 
@@ -67,5 +67,5 @@ def test_only_torchs_warning_about_jit_is_hidden(torchkb, monkeypatch):
         for message in ("`torch.jit.script` is going away", "another"):
             warnings.warn(message, FutureWarning, stacklevel=1)
 
-    monkeypatch.setattr("torchkb.cli.commands.dispatch", dispatch)
+    monkeypatch.setattr("torchkb.cli.commands.flags.dispatch", dispatch)
     assert torchkb("next").err == "Warning: another\n"

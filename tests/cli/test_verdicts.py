@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from torchkb.cli.load import read_experiment
+from torchkb.cli.experiments.load import read_experiment
 from torchkb.cli.options import Options
 
 AB = "page,successes,trials\nA,100,5000\nB,118,5000\n"

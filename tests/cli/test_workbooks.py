@@ -9,7 +9,7 @@ import openpyxl
 import pytest
 from openpyxl.worksheet.worksheet import Worksheet
 
-from torchkb.cli.load import read_experiment
+from torchkb.cli.experiments.load import read_experiment
 from torchkb.cli.options import Options
 
 HEADER = ["base", "heat", "time", "grew"]

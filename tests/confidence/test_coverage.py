@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from benchmarks.certified_coverage import misses
-from benchmarks.certified_problems import kernel, line
-from benchmarks.certified_width import widths
+from benchmarks.certified.coverage import misses
+from benchmarks.certified.width import widths
+from benchmarks.problems.smooth import kernel, line
 from tests.helpers import double
 from torchkb.confidence.arms import arm_bounds
-from torchkb.confidence.evidence import expected_log_likelihood, log_evidence
+from torchkb.confidence.reference_evidence import expected_log_likelihood, log_evidence
 
 
 @pytest.mark.parametrize("name", ["rare", "middling", "high"])

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.certified_problems import draw, kernel, line, smooth
+from benchmarks.problems.smooth import draw, kernel, line, smooth
 from tests.confidence.oracle import Oracle
 from tests.helpers import double
 from torchkb import ConfidenceSet

@@ -8,7 +8,7 @@ from gpytorch.kernels import LinearKernel, MaternKernel, PolynomialKernel, RBFKe
 from hypothesis import event, example, given, settings
 from hypothesis import strategies as st
 
-from benchmarks.certified_problems import draw, kernel, line
+from benchmarks.problems.smooth import draw, kernel, line
 from torchkb.confidence import (
     AbbasiYadkoriBounds,
     ConfidenceSet,
@@ -16,7 +16,7 @@ from torchkb.confidence import (
     IGPUCBBounds,
     NormBoundError,
 )
-from torchkb.models.data import MAX_TRIALS
+from torchkb.models.data.arguments import MAX_TRIALS
 
 KINDS = [ConfidenceSet, AbbasiYadkoriBounds, DMMBounds, IGPUCBBounds]
 KERNELS = {

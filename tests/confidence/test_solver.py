@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.certified_problems import draw, kernel, line, smooth
+from benchmarks.problems.smooth import draw, kernel, line, smooth
 from tests.confidence.oracle import Oracle
 from tests.helpers import points
 from torchkb import ConfidenceSet

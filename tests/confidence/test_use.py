@@ -7,7 +7,7 @@ import pytest
 import torch
 from botorch.optim import optimize_acqf, optimize_acqf_discrete
 
-from benchmarks.certified_problems import draw, kernel, line, smooth
+from benchmarks.problems.smooth import draw, kernel, line, smooth
 from tests.helpers import double, hill, points, rbf
 from torchkb import CertifiedUCB, ConfidenceSet, bandits, select
 from torchkb.confidence import AbbasiYadkoriBounds, DMMBounds, IGPUCBBounds

@@ -5,15 +5,15 @@ import math
 import pytest
 import torch
 
-from benchmarks.certified_problems import draw, kernel, line, loss, smooth
+from benchmarks.problems.smooth import draw, kernel, line, loss, smooth
 from tests.helpers import double
 from torchkb import ConfidenceSet
 from torchkb.confidence import AbbasiYadkoriBounds, DMMBounds, IGPUCBBounds, closed_form
 from torchkb.confidence.arms import arm_bounds
 from torchkb.confidence.ball import Ball, Gram
-from torchkb.confidence.evidence import log_evidence
-from torchkb.confidence.interior import Program
+from torchkb.confidence.interior import ConicProgram
 from torchkb.confidence.losses import LOSSES
+from torchkb.confidence.reference_evidence import log_evidence
 
 J = torch.arange(1.0, 51.0, dtype=torch.float64)
 EPSILONS, LAMBDAS, WEIGHTS = 0.5**J, 2 ** (J - 1), 1 / (J * (J + 1))
@@ -93,7 +93,7 @@ def closed_form_evidence(X, successes, trials, B, center, link="identity"):
     ball = Ball(kernel, center, B, torch.Size([len(trials)]), X.device)
     zeros = torch.zeros_like(trials)
     box = (zeros, zeros + 1) if link == "identity" else (zeros - 700, zeros + 700)
-    program = Program(
+    program = ConicProgram(
         successes, trials - successes, *box, zeros + center, zeros[:, :1], ball.radius
     )
     return closed_form.log_evidence(LOSSES[link], Gram(ball, X), program, zeros[:, 0] - math.inf)

@@ -3,7 +3,7 @@ import pytest
 from scipy.integrate import quad
 from scipy.stats import norm
 
-from torchkb.engine.sequential import SETTLED, chance_better, growth_needed
+from torchkb.answers.sequential import SETTLED, chance_better, growth_needed
 
 
 @pytest.mark.parametrize(("gain", "error", "comparisons"), [(0.3, 0.1, 1), (-0.2, 0.3, 4)])

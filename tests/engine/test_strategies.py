@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.counting import Counts
+from benchmarks.speed.counting import Counts
 from torchkb import Choice, Integer, Real, Study, bandits
+from torchkb.answers import recommendation
 from torchkb.domains import Space, Table
-from torchkb.engine import Engine, Result, questions, strategies
+from torchkb.engine import Engine, Result
+from torchkb.engine.policy import strategies
 
 DOMAINS = {
     "box": Space({"x": Real(0, 10), "y": Real(1, 100, log=True)}),
@@ -42,7 +44,7 @@ def test_a_strategy_is_legal_repeatable_and_finds_the_peak(name, kind):
     engine = play(Engine.new(DOMAINS[kind], strategies.named(name), maximize=maximize), 7).advance()
     pending = [(setting, 1000) for setting in engine.propose(2, 40, [], 14)]
     later = engine.propose(2, 40, pending, 16)
-    best = questions.recommend(engine, 0.95)
+    best = recommendation.recommend(engine, 0.95)
     assert rate(best.params) > 0.7
     assert best.lower < best.mean < best.upper
     assert (best.mean > 0.5) == maximize
@@ -52,9 +54,9 @@ def test_a_strategy_is_legal_repeatable_and_finds_the_peak(name, kind):
 
 def test_an_engine_is_a_value():
     first = play(Engine.new(DOMAINS["box"], strategies.named("klucb")), 4)
-    answer = questions.recommend(first, 0.9)
+    answer = recommendation.recommend(first, 0.9)
     assert play(first, 3).trials == first.trials + 240
-    assert questions.recommend(first, 0.9) == answer
+    assert recommendation.recommend(first, 0.9) == answer
 
 
 @pytest.mark.parametrize("trials", [1, 10, 50])

@@ -6,7 +6,7 @@ import pytest
 from optuna.testing import pytest_samplers
 
 from torchkb.integrations.optuna import KLUCBSampler
-from torchkb.integrations.optuna.trial_engine import Outcomes
+from torchkb.integrations.optuna.trial_engine import ValueReader
 
 pytestmark = pytest.mark.filterwarnings("ignore:Trial .* has the value", "ignore:.*at random")
 
@@ -26,7 +26,9 @@ class TestWithValuesReadAsYesOrNo:
 
     @pytest.fixture
     def sampler(self, monkeypatch):
-        monkeypatch.setattr(Outcomes, "successes", lambda _, t: t.values and int(t.value * 7) % 2)
+        monkeypatch.setattr(
+            ValueReader, "successes", lambda _, t: t.values and int(t.value * 7) % 2
+        )
         return partial(KLUCBSampler, seed=0)
 
     _cases = pytest_samplers.BasicSamplerTestCase

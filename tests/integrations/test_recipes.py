@@ -22,7 +22,7 @@ from gpytorch.kernels import RBFKernel
 from gpytorch.mlls import ExactMarginalLogLikelihood, SumMarginalLogLikelihood
 from torch.testing import assert_close
 
-from benchmarks.counting import Counts
+from benchmarks.speed.counting import Counts
 from tests.helpers import double, hill, hill_model, line, points, rbf, results
 from torchkb import (
     KLUCB,

@@ -10,11 +10,11 @@ from torch.testing import assert_close
 
 from tests.helpers import points, rbf, results
 from torchkb import BernoulliGP
-from torchkb.models.features import Features
-from torchkb.models.points import Points
-from torchkb.models.prior import Prior
-from torchkb.models.sites import Outcomes, evaluate
-from torchkb.models.upper_bounds import loose_marginals
+from torchkb.models.data.points import Points
+from torchkb.models.inference.features import Features
+from torchkb.models.inference.sites import RowLikelihood, evaluate
+from torchkb.models.posterior.upper_bounds import loose_marginals
+from torchkb.models.prior.terms import Prior
 
 
 @given(st.integers(0, 999), st.booleans(), st.sampled_from(["logit", "probit"]))
@@ -32,7 +32,7 @@ def test_a_kalman_step_is_exact_at_its_sites_and_near_a_solve(seed, effect, link
     assert (quick.marginals(X)[0] - m).norm() < 0.5 * (old_m - m).norm()
 
     rows, where = quick.rows, quick.rows.points
-    outcomes = Outcomes(quick.likelihood, rows.statistics)
+    outcomes = RowLikelihood(quick.likelihood, rows.statistics)
     exact = evaluate(Features(quick.prior, where, where), outcomes, rows.sites)
     at_a_known_scale = replace(quick, scale_weights=0 * quick.scale_weights)
     assert_close(at_a_known_scale.marginals(rows.X), (exact.m, exact.v), atol=1e-4, rtol=0)

@@ -15,11 +15,11 @@ from torch.testing import assert_close
 
 from tests.helpers import double, elliptical_slice, line, points, rbf
 from torchkb import BernoulliGP
-from torchkb.models.effects_kernel import TermsMean
-from torchkb.models.evidence import propagate
-from torchkb.models.points import Points
-from torchkb.models.prediction import predict
-from torchkb.models.sites import Outcomes
+from torchkb.models.data.points import Points
+from torchkb.models.inference.evidence import propagate
+from torchkb.models.inference.sites import RowLikelihood
+from torchkb.models.prior.effects_kernel import TermsMean
+from torchkb.models.stated.prediction import predict
 
 
 @given(st.integers(0, 999), st.integers(1, 5), st.sampled_from([True, False, None]))
@@ -72,7 +72,10 @@ def test_the_evidence_is_near_monte_carlo(inducing, variance):
     K = process.prior.against(X)(X) + process.prior.row_variance * torch.eye(4)
     g = torch.randn(10**6, 4).double() @ torch.linalg.cholesky(K).T
     expected = (S * logsigmoid(g) + (N - S) * logsigmoid(-g)).sum(-1).exp().mean().log()
-    Z, outcomes = X.span(slice(inducing)), Outcomes(process.likelihood, process.rows.statistics)
+    Z, outcomes = (
+        X.span(slice(inducing)),
+        RowLikelihood(process.likelihood, process.rows.statistics),
+    )
     found = propagate(process.prior, X, Z, outcomes, process.q.sites, 4)[0]
     assert found.item() == pytest.approx(expected.item(), abs=0.03 if inducing == 4 else 0.1)
 

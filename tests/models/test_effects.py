@@ -6,15 +6,15 @@ from torch.testing import assert_close
 
 from tests.helpers import implementations, points
 from torchkb import BernoulliGP
-from torchkb.models import effects
-from torchkb.models.effect import Effect
-from torchkb.models.effects.intercept import Intercept
-from torchkb.models.fitting import _Search
-from torchkb.models.inputs import Category, Number
+from torchkb.models.data.layout import Category, Number
+from torchkb.models.data.points import Points
+from torchkb.models.fitting.search import _Search
 from torchkb.models.likelihoods.binomial import Binomial
-from torchkb.models.points import Points
-from torchkb.models.prior import Loading, Nugget, Prior
-from torchkb.models.specification import Specification
+from torchkb.models.prior import effects
+from torchkb.models.prior.effect import Effect
+from torchkb.models.prior.effects.intercept import Intercept
+from torchkb.models.prior.specification import Specification
+from torchkb.models.prior.terms import Loading, Nugget, Prior
 
 INPUTS = Number(), Category(2), Number(0, 0.3, 0.1, 0.9), Category(3, observed=True)
 INPUTS += (Number(direction=1),)
@@ -78,7 +78,7 @@ def test_its_covariance_is_valid_and_its_parts_agree(kind):
 @each_effect
 @pytest.mark.parametrize("inducing", [12, 6])
 def test_the_evidences_gradient_is_its_slope(kind, inducing, monkeypatch):
-    monkeypatch.setattr("torchkb.models.fitting._SWEEPS", 12)
+    monkeypatch.setattr("torchkb.models.fitting.search._SWEEPS", 12)
     latent = model_with(kind, *data()).model
     search = _Search(latent.prior, torch.Size())
     x = search.pack(dict(latent.prior.named_parameters())) - 0.2

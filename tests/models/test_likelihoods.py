@@ -9,8 +9,8 @@ from torch.testing import assert_close
 
 from tests.helpers import double, implementations
 from torchkb.models import likelihoods
-from torchkb.models.likelihood import Likelihood
 from torchkb.models.likelihoods.binomial import Binomial
+from torchkb.models.likelihoods.likelihood import Likelihood
 
 each_likelihood = pytest.mark.parametrize("kind", implementations(likelihoods, Likelihood))
 OUTCOMES, TRIALS = double([0, 1, 3, 40, 0]), double([1, 1, 10, 40, 1000])

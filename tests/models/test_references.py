@@ -28,8 +28,8 @@ from tests.helpers import (
     results,
 )
 from torchkb import BernoulliGP
-from torchkb.models.fitting import _Search
-from torchkb.models.points import Points
+from torchkb.models.data.points import Points
+from torchkb.models.fitting.search import _Search
 
 LOG_RATE = {"logit": logsigmoid, "probit": log_ndtr}
 both_links = pytest.mark.parametrize("link", LOG_RATE)
@@ -131,7 +131,7 @@ def test_elbo_is_just_below_the_evidence(trials, share, link):
 
 @pytest.mark.parametrize("effect", [False, True])
 def test_the_fits_gradient_is_the_slope_of_the_solved_elbo(effect, monkeypatch):
-    monkeypatch.setattr("torchkb.models.fitting.ROUGH_TOLERANCE", 1e-13)
+    monkeypatch.setattr("torchkb.models.fitting.search.ROUGH_TOLERANCE", 1e-13)
     latent = BernoulliGP(*results(), point_effect=effect).model
     search = _Search(latent.prior, torch.Size())
     x = search.pack(dict(latent.prior.named_parameters())) + 0.2
@@ -178,7 +178,7 @@ def test_few_inducing_points_keep_the_heavily_tried_one():
 def test_streamed_features_give_the_same_posterior(monkeypatch):
     data = results(3000, trials=1)
     kept = BernoulliGP(*data, num_inducing=300).elbo()
-    monkeypatch.setattr("torchkb.models.features._KEPT", 0)
+    monkeypatch.setattr("torchkb.models.inference.features._KEPT", 0)
     assert_close(BernoulliGP(*data, num_inducing=300).elbo(), kept)
 
 

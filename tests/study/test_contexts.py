@@ -9,8 +9,8 @@ import torch
 from scipy.special import expit
 
 from torchkb import Choice, Real, Study
-from torchkb.engine import questions
-from torchkb.models.prediction import predict
+from torchkb.answers.posteriors import process_in, stated_mixture
+from torchkb.models.stated.prediction import predict
 from torchkb.study import StorageError
 
 SPACE, CONTEXT = {"x": Real(0, 1)}, {"task": Choice(["easy", "fair", "hard"])}
@@ -61,12 +61,12 @@ def test_the_average_agrees_with_draws_of_the_posterior(study):
     draws = (
         engine.tracker.fitted.posterior(whole).rsample(torch.Size([20000])).view(-1, 2, 3).mean(-1)
     )
-    fitted = replace(questions.stated_mixture(engine, {}).given(0), doubts=None)
+    fitted = replace(stated_mixture(engine, {}).given(0), doubts=None)
     mean, lower, upper, _ = predict(fitted, X, 0.95)
     assert mean == pytest.approx(draws.mean(0), abs=0.01)
     assert lower == pytest.approx(draws.quantile(0.025, 0), abs=0.025)
     assert upper == pytest.approx(draws.quantile(0.975, 0), abs=0.025)
-    process = questions.process_in(engine, {})
+    process = process_in(engine, {})
     covariance = process.joint(X)[1]
     torch.testing.assert_close(process.beside(X)(X)[2], covariance, atol=1e-5, rtol=0)
     correlation = covariance[0, 1] / covariance.diagonal().prod().sqrt()

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy.special import expit
 from scipy.stats import binomtest
 
-from benchmarks import surprises
-from benchmarks.arena_entrants import one_exception
+from benchmarks.search.arena_entrants import one_exception
+from benchmarks.statements import surprises
 from torchkb import Choice, Duel, Measured, Real, Study, YesNo, bandits
 from torchkb.study import ModelWarning
 

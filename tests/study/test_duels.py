@@ -15,10 +15,10 @@ from torch.testing import assert_close
 from tests.helpers import elliptical_slice, points, rbf
 from torchkb import BernoulliGP, Choice, Duel, Real, Study, plot
 from torchkb.bandits import Guarded
-from torchkb.models.effects.runs import RunEffect
-from torchkb.models.inputs import Number
-from torchkb.models.points import Points
-from torchkb.models.specification import default_specification
+from torchkb.models.data.layout import Number
+from torchkb.models.data.points import Points
+from torchkb.models.prior.effects.runs import RunEffect
+from torchkb.models.prior.specification import default_specification
 
 PLANE = {"x": Real(0, 1), "y": Real(0, 1)}
 VERSIONS = {"version": Choice(["a", "b", "c"])}

@@ -11,7 +11,7 @@ from scipy.stats import betabinom
 
 from torchkb import BernoulliGP, Choice, Integer, Real, Study
 from torchkb.engine.clusters import log_bayes_factor
-from torchkb.engine.strategies import NAMES
+from torchkb.engine.policy.strategies import NAMES
 
 pytestmark = pytest.mark.filterwarnings("ignore:The objective raised")
 LINE = {"x": Real(0, 1)}

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from benchmarks.certified_problems import kernel, line, smooth
+from benchmarks.problems.smooth import kernel, line, smooth
 from torchkb import Real, Study, bandits
 
 ARMS = line(8)
@@ -38,7 +38,7 @@ def test_an_infinite_budget_repeats_the_default():
 def test_the_guard_overrides_a_proposer_of_the_worst_row(maximize, monkeypatch):
     worst = ARMS[[int(RATES.argmin() if maximize else RATES.argmax())]]
     monkeypatch.setattr(
-        "torchkb.engine.strategies.klucb.Optimism.propose",
+        "torchkb.engine.policy.strategies.klucb.Optimism.propose",
         lambda self, tracker, region, request: region.nearest(worst, worst[:0], 0),
     )
     alone, study = Study(candidates=ARMS, seed=0, maximize=maximize), guarded(maximize=maximize)

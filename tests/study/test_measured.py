@@ -16,8 +16,8 @@ from torch.testing import assert_close
 
 from tests.helpers import points
 from torchkb import KLUCB, BernoulliGP, Choice, Measured, Real, Study, ThompsonSampling, select
-from torchkb.models.cuts import Margins, at_cuts, place_cuts
-from torchkb.models.points import Points
+from torchkb.models.data.cuts import Margins, at_cuts, place_cuts
+from torchkb.models.data.points import Points
 from torchkb.study import StorageError
 
 LINE = {"x": Real(0, 1)}

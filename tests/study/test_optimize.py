@@ -18,7 +18,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from torchkb import Real, Study
-from torchkb.study.runner import Runner
+from torchkb.study.optimize.runner import Runner
 
 HANG = 300  # seconds, after which a wait for an event counts as a hang
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None}

@@ -15,9 +15,9 @@ from matplotlib import pyplot
 from torchkb import Choice, Integer, Linear, Real, Study, plot
 from torchkb.domains import Inputs, Space
 from torchkb.engine.declaration import count_settings, declare
-from torchkb.models.inputs import layout_of
-from torchkb.models.points import Points
-from torchkb.study.storage import StorageError
+from torchkb.models.data.layout import layout_of
+from torchkb.models.data.points import Points
+from torchkb.study.store.storage import StorageError
 
 ANGLE = Real(0, 360, periodic=True)
 TREE = {

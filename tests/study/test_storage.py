@@ -16,7 +16,8 @@ import pytest
 import torch
 
 from torchkb import Choice, Integer, Real, Study, qKLUCB
-from torchkb.study import StorageError, storage
+from torchkb.study import StorageError
+from torchkb.study.store import storage
 
 SPACE = {"x": Real(0, 1), "n": Integer(1, 9)}
 FIXTURES = Path(__file__).parents[1] / "fixtures"

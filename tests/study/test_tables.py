@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from torchkb import Choice, Integer, Real, Study
-from torchkb.acquisition import choices
+from torchkb.acquisition.search import choices
 from torchkb.domains import Table, table
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

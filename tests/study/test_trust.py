@@ -13,16 +13,16 @@ from tests.helpers import double, elliptical_slice, from_posterior, line
 from torchkb import Choice, Real, Study, ThompsonSampling
 from torchkb.engine import model_choice
 from torchkb.engine.results import Results
-from torchkb.models.effects.batches import BatchEffect
-from torchkb.models.effects.drift import Drift
-from torchkb.models.effects.intercept import Intercept
-from torchkb.models.effects.main_effects import MainEffects
-from torchkb.models.effects.rows import RowEffect
-from torchkb.models.hyperpriors import LogNormal
-from torchkb.models.inputs import Number
+from torchkb.models.data.layout import Number
+from torchkb.models.data.points import Points
 from torchkb.models.likelihoods.binomial import Binomial
-from torchkb.models.points import Points
-from torchkb.models.specification import Specification
+from torchkb.models.prior.effects.batches import BatchEffect
+from torchkb.models.prior.effects.drift import Drift
+from torchkb.models.prior.effects.intercept import Intercept
+from torchkb.models.prior.effects.main_effects import MainEffects
+from torchkb.models.prior.effects.rows import RowEffect
+from torchkb.models.prior.hyperpriors import LogNormal
+from torchkb.models.prior.specification import Specification
 from torchkb.study import ModelWarning, StorageError
 
 LINE = {"x": Real(0, 1)}

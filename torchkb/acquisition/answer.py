@@ -7,13 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchkb.acquisition.choices import Choices, LazyChoices
-from torchkb.acquisition.region import Objective, Predicate, Region
-from torchkb.models.data import is_among, rounded_keys, take_rows
-from torchkb.models.inducing import indices
-from torchkb.models.mixture import Mixture
-from torchkb.models.prediction import predict
-from torchkb.models.process import PosteriorProcess, SparseProcess
+from torchkb.acquisition.search.choices import Choices, LazyChoices
+from torchkb.acquisition.search.region import Objective, Predicate, Region
+from torchkb.models.data.rows import indices, is_among, rounded_keys, take_rows
+from torchkb.models.posterior.process import PosteriorProcess, SparseProcess
+from torchkb.models.stated.mixture import Mixture
+from torchkb.models.stated.prediction import predict
 
 _STEPS = 8
 _CHUNK = 2048

@@ -12,9 +12,9 @@ from botorch.utils.transforms import t_batch_mode_transform
 from torch import Tensor
 
 from torchkb.models import BernoulliGP
-from torchkb.models.data import as_points
-from torchkb.models.process import PosteriorProcess, SparseProcess
-from torchkb.models.rate import Rate
+from torchkb.models.data.arguments import as_points
+from torchkb.models.likelihoods.rate import Rate
+from torchkb.models.posterior.process import PosteriorProcess, SparseProcess
 from torchkb.models.stock import process_source
 from torchkb.numerics.checks import positive, require
 from torchkb.numerics.memory import rows_per_chunk

@@ -8,15 +8,15 @@ from torch import Tensor
 from torch.linalg import vecdot
 
 from torchkb.acquisition.answer import against, leader
-from torchkb.acquisition.arguments import as_region, as_seed, seeks_highest
 from torchkb.acquisition.forecasting import Forecasting, Rule
 from torchkb.acquisition.lookahead import Forecast, Lookahead
-from torchkb.acquisition.region import Region
+from torchkb.acquisition.search.given_region import as_region, as_seed, seeks_highest
+from torchkb.acquisition.search.region import Region
 from torchkb.models import BernoulliGP
-from torchkb.models.data import take_rows
-from torchkb.models.effects.rows import RowEffect
-from torchkb.models.negated import NegatedProcess
-from torchkb.models.process import PosteriorProcess
+from torchkb.models.data.rows import take_rows
+from torchkb.models.posterior.derived import NegatedProcess
+from torchkb.models.posterior.process import PosteriorProcess
+from torchkb.models.prior.effects.rows import RowEffect
 from torchkb.models.stock import process_source
 from torchkb.numerics.modes import outside_inference
 
@@ -133,5 +133,5 @@ class Challenger(Separation):
 
 def discount_for(model: Any, in_a_space: float) -> float:
     """There is none in a finite set, where each setting has an effect of its own."""
-    is_finite = isinstance(model, BernoulliGP) and model.model.specification.effect(RowEffect)
+    is_finite = isinstance(model, BernoulliGP) and model.specification.effect(RowEffect)
     return 0.0 if is_finite else in_a_space

@@ -13,8 +13,8 @@ from torchkb.acquisition.forecasting import Forecasting, Rule
 from torchkb.acquisition.level import Level
 from torchkb.acquisition.lookahead import Forecast, Lookahead
 from torchkb.acquisition.output_bounds import OutputBounds, log_feasibility, objective_model
-from torchkb.models.process import PosteriorProcess, SparseProcess
-from torchkb.models.upper_bounds import RANK, loose_marginals
+from torchkb.models.posterior.process import PosteriorProcess, SparseProcess
+from torchkb.models.posterior.upper_bounds import RANK, loose_marginals
 from torchkb.numerics.checks import positive
 from torchkb.numerics.kl import kl_upper_from_logs
 from torchkb.numerics.links import SymmetricLink

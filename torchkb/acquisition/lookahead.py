@@ -10,12 +10,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchkb.models.data import merge, row_keys, take_rows
-from torchkb.models.inducing import sample_rows
-from torchkb.models.prior import JITTER
-from torchkb.models.process import PosteriorProcess
+from torchkb.models.data.rows import merge, row_keys, sample_rows, take_rows
+from torchkb.models.posterior.process import PosteriorProcess
+from torchkb.models.prior.terms import JITTER
+from torchkb.numerics.broadcasting import broadcast_shapes
 from torchkb.numerics.linalg import gain, identity_like, over_lower, weighted_gram
-from torchkb.numerics.shapes import broadcast_shapes
 
 MAX_POINTS = 4096
 FLOOR = 1e-12  # below any true variance; differences may round under it

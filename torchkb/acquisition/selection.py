@@ -9,15 +9,15 @@ from botorch.acquisition import AcquisitionFunction
 from torch import Tensor
 
 from torchkb.acquisition.answer import contenders, leader
-from torchkb.acquisition.arguments import as_region, as_seed, seeks_highest
 from torchkb.acquisition.base import RateAcquisition
-from torchkb.acquisition.choices import Choices, exchange
-from torchkb.acquisition.climb import by_autograd, climb
 from torchkb.acquisition.lookahead import MAX_POINTS
-from torchkb.acquisition.region import Objective
-from torchkb.acquisition.search import Picks, in_turn, maximize
+from torchkb.acquisition.search.choices import Choices, exchange
+from torchkb.acquisition.search.climb import by_autograd, climb
+from torchkb.acquisition.search.given_region import as_region, as_seed, seeks_highest
+from torchkb.acquisition.search.maximum import Picks, in_turn, maximize
+from torchkb.acquisition.search.region import Objective
 from torchkb.models import BernoulliGP
-from torchkb.models.negated import NegatedProcess
+from torchkb.models.posterior.derived import NegatedProcess
 from torchkb.models.stock import process_source
 from torchkb.numerics.checks import whole
 from torchkb.numerics.modes import outside_inference

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from torchkb.acquisition.base import RateAcquisition, Scorer
 from torchkb.models import BernoulliGP
-from torchkb.models.paths import RatePaths
-from torchkb.models.process import SparseProcess
+from torchkb.models.posterior.paths import RatePaths
+from torchkb.models.posterior.process import SparseProcess
 from torchkb.numerics.modes import PrivateGenerator, outside_inference
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchkb.bandits.kernels import gram
 from torchkb.bandits.linear import design
-from torchkb.models.kernel_function import Kernel
+from torchkb.models.prior.user_kernel import KernelLike
 from torchkb.numerics.checks import positive
 from torchkb.numerics.kl import bernoulli_kl
 from torchkb.tables import as_real
@@ -33,7 +33,7 @@ class Allocation(NamedTuple):
 
 
 def graves_lai(
-    means: Any, arms: Any, kernel: Kernel, norm_bound: float, *, tolerance: float = 1e-3
+    means: Any, arms: Any, kernel: KernelLike, norm_bound: float, *, tolerance: float = 1e-3
 ) -> Allocation:
     """The least regret / log T of a policy that is consistent on the whole ball ‖f‖ ≤ norm_bound.
 

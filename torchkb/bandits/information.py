@@ -7,12 +7,12 @@ from torch import Tensor
 
 from torchkb.bandits.kernels import gram
 from torchkb.bandits.regression import Regression
-from torchkb.models.kernel_function import Kernel
+from torchkb.models.prior.user_kernel import KernelLike
 from torchkb.numerics.checks import positive, whole
 from torchkb.tables import as_real
 
 
-def information_gain(kernel: Kernel, arms: Any, pulls: Any, ridge: float = 1.0) -> Tensor:
+def information_gain(kernel: KernelLike, arms: Any, pulls: Any, ridge: float = 1.0) -> Tensor:
     """The realised gain of `K` or `R x K` `pulls` of `K x d` or `R x K x d` `arms`, in nats."""
     ridge = positive("ridge", ridge)
     arms = as_real("arms", arms)
@@ -24,7 +24,9 @@ def information_gain(kernel: Kernel, arms: Any, pulls: Any, ridge: float = 1.0) 
     return gain.reshape(pulls.shape[:-1])
 
 
-def greedy_information_gain(kernel: Kernel, arms: Any, horizon: int, ridge: float = 1.0) -> Tensor:
+def greedy_information_gain(
+    kernel: KernelLike, arms: Any, horizon: int, ridge: float = 1.0
+) -> Tensor:
     """The gain after 1, …, `horizon` trials that each go to the most uncertain of `K x d` arms.
 
     The gain is submodular, so the maximum γ_T over all designs lies between this and 1 / (1 − 1/e)

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from torchkb.models.kernel_function import Kernel, KernelFunction
+from torchkb.models.prior.user_kernel import KernelFunction, KernelLike
 
 
 @torch.no_grad()
-def gram(kernel: Kernel, X: Tensor, Z: Tensor | None = None) -> Tensor:
+def gram(kernel: KernelLike, X: Tensor, Z: Tensor | None = None) -> Tensor:
     """The dense matrix k(X, Z), on X's device and in its dtype. Z defaults to X."""
     return KernelFunction(kernel, X.device)(X, X if Z is None else Z).to(X)
 

@@ -19,8 +19,9 @@ from torchkb.bandits.lower_bounds import hard_gap
 from torchkb.bandits.problem import Problem
 from torchkb.bandits.protocol import Policy
 from torchkb.bandits.simulator import simulate
-from torchkb.models.data import as_counts, merge
-from torchkb.models.kernel_function import Kernel
+from torchkb.models.data.arguments import as_counts
+from torchkb.models.data.rows import merge
+from torchkb.models.prior.user_kernel import KernelLike
 from torchkb.numerics.checks import whole
 from torchkb.numerics.links import mean_function
 from torchkb.tables import as_real
@@ -139,7 +140,7 @@ def box(name: str, runs: int, *, arms: int = 1024, seed: int = 0) -> Problem:
 
 def rkhs(
     arms: Any,
-    kernel: Kernel,
+    kernel: KernelLike,
     norm: float,
     runs: int,
     horizon: int,

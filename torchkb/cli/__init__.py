@@ -18,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         warnings.filterwarnings("ignore", "`torch.jit.script`")  # from importing GPyTorch
         warnings.showwarning = lambda message, *_, **__: _warn(str(message))
         try:
-            from torchkb.cli.commands import dispatch
+            from torchkb.cli.commands.flags import dispatch
 
             dispatch(arguments)
         except ModuleNotFoundError as error:

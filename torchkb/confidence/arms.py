@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from torchkb.models.data import row_keys
+from torchkb.models.data.rows import row_keys
 from torchkb.numerics.checks import require
 from torchkb.numerics.kl import kl_lower, kl_upper
 

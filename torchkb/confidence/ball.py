@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchkb.models.copies import frozen
-from torchkb.models.kernel_function import Kernel, KernelFunction
+from torchkb.models.prior.copies import frozen
+from torchkb.models.prior.user_kernel import KernelFunction, KernelLike
 from torchkb.numerics.caching import cached_property
 from torchkb.numerics.checks import require
 from torchkb.tables import as_real
@@ -19,7 +19,12 @@ class Ball:
     """A checked float64 copy of the caller's kernel and center, and `R x 1` radii for R runs."""
 
     def __init__(
-        self, kernel: Kernel, center: Any, norm_bound: Any, batch: torch.Size, device: torch.device
+        self,
+        kernel: KernelLike,
+        center: Any,
+        norm_bound: Any,
+        batch: torch.Size,
+        device: torch.device,
     ) -> None:
         self.kernel = KernelFunction(kernel, device)
         if isinstance(center, torch.nn.Module):

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from torchkb.confidence.ball import Ball, Gram
 from torchkb.confidence.losses import LOSSES
-from torchkb.models.data import as_counts, as_points, merge
-from torchkb.models.kernel_function import Kernel
+from torchkb.models.data.arguments import as_counts, as_points
+from torchkb.models.data.rows import merge
+from torchkb.models.prior.user_kernel import KernelLike
 from torchkb.numerics.checks import probability
 
 MAX_ROWS = 4096
@@ -73,7 +74,7 @@ class Bounds(ABC):
         successes: Any,
         trials: Any = None,
         *,
-        kernel: Kernel | None,
+        kernel: KernelLike | None,
         norm_bound: Any,
         delta: float = 0.05,
         center: Any = None,

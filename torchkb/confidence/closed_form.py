@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torchkb.confidence.ball import ROUNDING, Gram
 from torchkb.confidence.coordinates import Coordinates
-from torchkb.confidence.interior import Program
+from torchkb.confidence.interior import ConicProgram
 from torchkb.confidence.losses import IdentityLoss, Loss
 from torchkb.confidence.solver import most_likely
 
@@ -21,7 +21,7 @@ _FINEST = 50  # the last j that is tried for ε or λ
 
 
 @torch.no_grad()
-def log_evidence(loss: Loss, gram: Gram, program: Program, to_beat: Tensor) -> Tensor:
+def log_evidence(loss: Loss, gram: Gram, program: ConicProgram, to_beat: Tensor) -> Tensor:
     """R lower bounds on the log evidence, or −∞ for all if none could pass `to_beat`.
 
     The program's box is the link's whole range, and its threshold plays no part.

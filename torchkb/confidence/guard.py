@@ -10,7 +10,7 @@ from torch import Tensor
 from torchkb.confidence.ball import as_radius
 from torchkb.confidence.losses import loss_of
 from torchkb.confidence.regret import Counts
-from torchkb.models.kernel_function import Kernel, KernelFunction
+from torchkb.models.prior.user_kernel import KernelFunction, KernelLike
 from torchkb.numerics.checks import positive, probability
 
 
@@ -19,7 +19,7 @@ class Guard:
     """The fields of `bandits.Guarded`, which describes them."""
 
     policy: Any = None
-    kernel: Kernel
+    kernel: KernelLike
     norm_bound: float | Tensor
     link: str = "identity"
     center: Any = None

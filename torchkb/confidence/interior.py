@@ -15,7 +15,7 @@ from torchkb.confidence.losses import Loss
 _TO_BOUNDARY = 0.99
 
 
-class Program(NamedTuple):
+class ConicProgram(NamedTuple):
     """Each program's data: five `P x n` tensors, then two `P x 1`."""
 
     successes: Tensor
@@ -53,7 +53,7 @@ class Step(NamedTuple):
     shrink: Tensor
 
 
-T = TypeVar("T", Program, Iterate)
+T = TypeVar("T", ConicProgram, Iterate)
 
 
 def take(group: T, index: Tensor) -> T:
@@ -66,19 +66,19 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum(-1, keepdim=True)
 
 
-def slacks(loss: Loss, p: Program, x: Iterate) -> tuple[Tensor, Tensor]:
+def slacks(loss: Loss, p: ConicProgram, x: Iterate) -> tuple[Tensor, Tensor]:
     """How far x is inside the likelihood constraint and the ball; negative if outside."""
     total = loss(x.z, p.successes, p.failures).sum(-1, keepdim=True)
     return p.threshold - total, (p.radius.square() - dot(x.theta, x.theta)) / 2
 
 
-def complementarity(p: Program, x: Iterate) -> Tensor:
+def complementarity(p: ConicProgram, x: Iterate) -> Tensor:
     """Σ multiplier × slack: the duality gap, once x is feasible and stationary."""
     box = dot(x.below, x.z - p.low) + dot(x.above, p.high - x.z)
     return box + x.eta * x.loss_slack + x.ridge * x.ball_slack
 
 
-def support(loss: Loss, p: Program, w: Tensor, eta: Tensor) -> Tensor:
+def support(loss: Loss, p: ConicProgram, w: Tensor, eta: Tensor) -> Tensor:
     """An upper bound on wᵀ(z − center) over the box and the likelihood constraint.
 
     It holds for every w and every eta ≥ 0, and includes an allowance for its own rounding.
@@ -90,7 +90,7 @@ def support(loss: Loss, p: Program, w: Tensor, eta: Tensor) -> Tensor:
     return terms.sum(-1, keepdim=True) + eta * (p.threshold - total) + 2e-15 * size
 
 
-def start(loss: Loss, coordinates: Coordinates, p: Program) -> Iterate:
+def start(loss: Loss, coordinates: Coordinates, p: ConicProgram) -> Iterate:
     """θ = 0 beside each row's own estimate, with a gap of 1. The two need not agree."""
     z = loss.link.inverse((p.successes + 0.5) / (p.successes + p.failures + 1))
     z = torch.where((p.low < z) & (z < p.high), z, (p.low + p.high) / 2)
@@ -102,7 +102,7 @@ def start(loss: Loss, coordinates: Coordinates, p: Program) -> Iterate:
     return Iterate(theta, z, spare, room, below, above, 0.25 / spare, 0.25 / room)
 
 
-def derivatives(loss: Loss, p: Program, x: Iterate) -> tuple[Tensor, Tensor]:
+def derivatives(loss: Loss, p: ConicProgram, x: Iterate) -> tuple[Tensor, Tensor]:
     """The loss's slope in z, and the Lagrangian's curvature."""
     slope, curvature = loss.derivatives(x.z, p.successes, p.failures)
     curvature.mul_(x.eta).addcdiv_(x.below, x.z - p.low).addcdiv_(x.above, p.high - x.z)
@@ -112,7 +112,7 @@ def derivatives(loss: Loss, p: Program, x: Iterate) -> tuple[Tensor, Tensor]:
 def newton(
     loss: Loss,
     coordinates: Coordinates,
-    p: Program,
+    p: ConicProgram,
     x: Iterate,
     phi: Tensor | float,
     gap: Tensor,

@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchkb.confidence import closed_form, evidence
+from torchkb.confidence import closed_form, reference_evidence
 from torchkb.confidence.arms import Arms, arm_bounds
 from torchkb.confidence.base import Bounds
-from torchkb.confidence.interior import Program, dot
+from torchkb.confidence.interior import ConicProgram, dot
 from torchkb.confidence.losses import IdentityLoss, Loss, loss_of
 from torchkb.confidence.solver import Solver
-from torchkb.models.data import merge
-from torchkb.models.kernel_function import Kernel
+from torchkb.models.data.rows import merge
+from torchkb.models.prior.user_kernel import KernelLike
 from torchkb.numerics.checks import probability, whole
 
 _SMOOTH = 1e-6  # the tolerance at which a bound is smooth enough for a line search
@@ -65,7 +65,7 @@ class ConfidenceSet(Bounds):
         successes: Any,
         trials: Any = None,
         *,
-        kernel: Kernel | None = None,
+        kernel: KernelLike | None = None,
         norm_bound: Any = None,
         delta: float = 0.05,
         link: str = "identity",
@@ -209,7 +209,9 @@ class ConfidenceSet(Bounds):
         weight = 1 - 2 * _RESERVE
         if abs(j) > 1:
             gram, weight = gram / 100.0**j, _RESERVE / (2 * abs(j) * (abs(j) - 1))
-        return math.log(weight) + evidence.log_evidence(gram, self._successes, self._trials, error)
+        return math.log(weight) + reference_evidence.log_evidence(
+            gram, self._successes, self._trials, error
+        )
 
     @property
     def _solver(self) -> Solver:
@@ -218,13 +220,13 @@ class ConfidenceSet(Bounds):
             self._built_solver = Solver(self._loss, self._gram, program)
         return self._built_solver
 
-    def _program(self, limits: tuple[Tensor, Tensor], threshold: Tensor) -> Program:
+    def _program(self, limits: tuple[Tensor, Tensor], threshold: Tensor) -> ConicProgram:
         center = self._ball.center(self._rows).detach().expand_as(self._trials)
         # The ball itself keeps log odds within this limit, so the box can be finite.
         reach = center.abs() + 2 * self._ball.radius * self._gram.matrix.diagonal().sqrt()
         limit = reach.clamp(min=_LOGIT_LIMIT)
         low, high = limits
-        return Program(
+        return ConicProgram(
             self._successes,
             self._trials - self._successes,
             low.maximum(-limit),

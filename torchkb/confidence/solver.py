@@ -8,8 +8,8 @@ from torch import Tensor
 from torchkb.confidence.ball import Gram
 from torchkb.confidence.coordinates import Coordinates
 from torchkb.confidence.interior import (
+    ConicProgram,
     Iterate,
-    Program,
     complementarity,
     derivatives,
     dot,
@@ -30,14 +30,14 @@ class _Middle(NamedTuple):
     """A point deep inside each set, the program that it meets, and which sets are empty."""
 
     iterate: Iterate
-    program: Program
+    program: ConicProgram
     empty: Tensor
 
 
 class Solver:
     """Newton's method proposes dual points, and `upper` evaluates them with the true kernel."""
 
-    def __init__(self, loss: Loss, gram: Gram, program: Program) -> None:
+    def __init__(self, loss: Loss, gram: Gram, program: ConicProgram) -> None:
         self.loss, self.gram, self.program = loss, gram, program
         # Raising the small eigenvalues to `floor` moves a bound by radius √floor at most, for
         # each unit of w. Keep that far below the rows' standard errors and the ball's own size.
@@ -117,7 +117,7 @@ class Solver:
     def _exact(self) -> Coordinates:
         return Coordinates(self.gram, floor=0, max_rank=len(self.gram.matrix))
 
-    def _refuted_radius(self, p: Program, w: Tensor, eta: Tensor) -> Tensor:
+    def _refuted_radius(self, p: ConicProgram, w: Tensor, eta: Tensor) -> Tensor:
         """The radius below which (w, eta) bounds the zero functional by a negative number."""
         return -support(self.loss, p, w, eta) / self.gram.distance(w, 0, 0)
 
@@ -134,7 +134,7 @@ class Solver:
         wider = wider._replace(radius=torch.where(empty, 2 * least, wider.radius))
         return _Middle(self._analytic_center(wider)[0], wider, empty.squeeze(-1))
 
-    def _analytic_center(self, p: Program) -> tuple[Iterate, Tensor]:
+    def _analytic_center(self, p: ConicProgram) -> tuple[Iterate, Tensor]:
         """The point that maximises the barrier, and `R x 1` booleans for where it was found."""
         x, gap = start(self.loss, self.coordinates, p), torch.ones_like(p.radius)
         found = hopeless = torch.zeros_like(gap, dtype=torch.bool)
@@ -194,7 +194,7 @@ class Solver:
         return best_w, best_eta, last_z
 
 
-def most_likely(loss: Loss, coordinates: Coordinates, p: Program) -> Iterate:
+def most_likely(loss: Loss, coordinates: Coordinates, p: ConicProgram) -> Iterate:
     """The point of least loss in the ball and the box."""
     x, gap = start(loss, coordinates, p), torch.ones_like(p.radius)
     for _ in range(_STEPS):

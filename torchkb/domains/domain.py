@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import torch
 
-from torchkb.acquisition.region import Region
+from torchkb.acquisition.search.region import Region
 from torchkb.domains.constraints import Linear
 from torchkb.domains.parameters import Parameter
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchkb.acquisition.choices import Choices
-from torchkb.acquisition.region import Region
+from torchkb.acquisition.search.choices import Choices
+from torchkb.acquisition.search.region import Region
 from torchkb.domains.constraints import Linear
 from torchkb.domains.domain import Domain, Setting
 from torchkb.domains.table import Table

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from torchkb.acquisition.region import EmptyRegion
+from torchkb.acquisition.search.region import EmptyRegion
 from torchkb.domains.constraints import Linear
 from torchkb.domains.parameters import Choice, Parameter, is_periodic
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchkb.acquisition.box import Box
-from torchkb.acquisition.choices import Choices
-from torchkb.acquisition.region import Region
+from torchkb.acquisition.search.box import Box
+from torchkb.acquisition.search.choices import Choices
+from torchkb.acquisition.search.region import Region
 from torchkb.domains.conditions import Conditions, in_words
 from torchkb.domains.constraints import Linear
 from torchkb.domains.domain import Setting, check_names

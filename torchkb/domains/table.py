@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchkb.acquisition.choices import Choices, LazyChoices
+from torchkb.acquisition.search.choices import Choices, LazyChoices
 from torchkb.domains.column import Labels, Numbers, read_column
 from torchkb.domains.column_warnings import column_warnings, is_counter
 from torchkb.domains.constraints import Linear
 from torchkb.domains.domain import Setting, check_names
 from torchkb.domains.parameters import MAX_COLUMNS, Choice, Real
-from torchkb.models.data import row_keys
+from torchkb.models.data.rows import row_keys
 from torchkb.numerics.caching import cached_property
 from torchkb.numerics.checks import plain, whole
 from torchkb.tables import columns_of

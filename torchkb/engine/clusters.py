@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchkb.models.data import merge
+from torchkb.models.data.rows import merge
 
 _NEIGHBOURS = 64  # distinct points in the largest ball
 _ENTRIES = 2**22  # distances that are held at once

@@ -10,10 +10,10 @@ import numpy as np
 from torchkb.domains import Choice, Domain, Inputs, Parameter, Setting, Space
 from torchkb.domains.conditions import Conditions
 from torchkb.domains.parameters import DIRECTIONS
-from torchkb.models.activity import Condition
-from torchkb.models.effects.rows import RowEffect
-from torchkb.models.inputs import Category, Input, Number, column_ranges
-from torchkb.models.specification import Specification, default_specification
+from torchkb.models.data.activity import Condition
+from torchkb.models.data.layout import Category, Input, Number, column_ranges
+from torchkb.models.prior.effects.rows import RowEffect
+from torchkb.models.prior.specification import Specification, default_specification
 
 #: Someone has chosen the start, so the peak is likely to be near it and may well be narrow.
 _WINDOW_ODDS_FROM_A_START = 150.0

@@ -14,16 +14,16 @@ from torch.special import gammaincc
 
 from torchkb.engine.results import Results
 from torchkb.models import BernoulliGP
-from torchkb.models.data import same_rows
-from torchkb.models.effect import Effect
-from torchkb.models.effects.batches import BatchEffect
-from torchkb.models.effects.drift import Drift
-from torchkb.models.effects.exceptions import DEPARTURE
-from torchkb.models.effects.main_effects import MainEffects
-from torchkb.models.effects.matern import TaperedMatern
-from torchkb.models.effects.runs import RunEffect
-from torchkb.models.inputs import Number
-from torchkb.models.prior import Prior
+from torchkb.models.data.layout import Number
+from torchkb.models.data.rows import same_rows
+from torchkb.models.prior.effect import Effect
+from torchkb.models.prior.effects.batches import BatchEffect
+from torchkb.models.prior.effects.drift import Drift
+from torchkb.models.prior.effects.exceptions import DEPARTURE
+from torchkb.models.prior.effects.main_effects import MainEffects
+from torchkb.models.prior.effects.matern import TaperedMatern
+from torchkb.models.prior.effects.runs import RunEffect
+from torchkb.models.prior.terms import Prior
 from torchkb.numerics.caching import cached_property
 from torchkb.numerics.linalg import identity_like
 
@@ -43,7 +43,7 @@ class Diagnosis:
 
     @torch.no_grad()
     def __init__(self, model: BernoulliGP, results: Results) -> None:
-        self._process, self._kernel = model.process(), model.model.prior.effects
+        self._process, self._kernel = model.process(), model.effects
         specification, rows, q = self._kernel.specification, self._process.rows, self._process.q
         self.places = _sample(len(results), results.X.device)
         self._tested = tested = results[self.places]

@@ -1,39 +1,30 @@
-"""A strategy at work on a domain."""
+"""A policy at work on a domain."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from torchkb.acquisition.box import Box
-from torchkb.acquisition.derived import Distinct, Exhausted, Held
-from torchkb.acquisition.region import EmptyRegion, Predicate, Region
+from torchkb.acquisition.search.region import Predicate, Region
+from torchkb.acquisition.search.restricted import Exhausted
 from torchkb.domains import Domain, EligibleSet, Inputs, Linear, Setting, Space
 from torchkb.domains.eligible import Allowed
 from torchkb.engine import model_choice
 from torchkb.engine.declaration import count_settings, declare, is_discrete
-from torchkb.engine.duels import propose_duels
 from torchkb.engine.feasibility import Feasibility
-from torchkb.engine.opening import has_no_lead, in_opening, opening
-from torchkb.engine.probe import may_probe, probe
+from torchkb.engine.policy import Policy, Request, Strategy
 from torchkb.engine.results import Results
 from torchkb.engine.scope import EVERYTHING, Scope
 from torchkb.engine.settings import Settings
-from torchkb.engine.start import start_is_due
-from torchkb.engine.strategy import Request, Strategy
 from torchkb.engine.tracker import Tracker
-from torchkb.models.data import merge
-from torchkb.models.effects.monotone import Monotone
-from torchkb.models.outcomes import Duel, Measured, Outcome, YesNo
-from torchkb.models.shapes import Shapes
+from torchkb.models.outcomes import Outcome, YesNo
+from torchkb.models.stated.shapes import Shapes
 from torchkb.numerics.caching import cached_property
 
-_PROBES = 256  # points that one is chosen from
 _CONTEXTS = 16  # that stand for all, where the feasibility model is read on average
 
 
@@ -59,7 +50,7 @@ class Engine:
 
     inputs: Inputs
     eligible: EligibleSet
-    strategy: Strategy
+    policy: Policy
     maximize: bool
     seed: int
     tracker: Tracker
@@ -89,17 +80,19 @@ class Engine:
         settings = settings if strategy.lowers_threshold else replace(settings, enough_successes=0)
         like = torch.empty(0, inputs.width, dtype=torch.float64, device=device)
         outcome = outcome or YesNo()
-        specification = declare(inputs, start, strategy.seeks_peak).with_directions(maximize)
-        specification = outcome.declare(specification, maximize)
         eligible = EligibleSet(domain, like.device, constraints, allowed, start)
-        if isinstance(outcome, Duel):
-            rival = eligible.encode([start]) if start else domain.region(like.device).spread(1, 0)
-            specification = replace(specification, rival=tuple(rival[0].tolist()))
-            settings = replace(settings, in_time=False)  # A shift of both sides cancels.
+
+        def reference() -> Tensor:
+            points = eligible.encode([start]) if start else domain.region(like.device).spread(1, 0)
+            return points[0]
+
+        specification = declare(inputs, start, strategy.seeks_peak).with_directions(maximize)
+        specification = outcome.declare(specification, maximize, reference)
+        settings = replace(settings, in_time=settings.in_time and outcome.shifts_with_time)
         tracker = Tracker.new(settings, specification, like)
         feasibility = Feasibility(specification.inputs, is_discrete(domain), like, like)
-        strategy = strategy.on(domain, maximize)
-        return cls(inputs, eligible, strategy, maximize, seed, tracker, feasibility, outcome)
+        policy = Policy.of(strategy.on(domain, maximize), tracker)
+        return cls(inputs, eligible, policy, maximize, seed, tracker, feasibility, outcome)
 
     @property
     def domain(self) -> Domain:
@@ -110,8 +103,8 @@ class Engine:
         return self.eligible.start
 
     @property
-    def has_duels(self) -> bool:
-        return isinstance(self.outcome, Duel)
+    def strategy(self) -> Strategy:
+        return self.policy.strategy
 
     @property
     def trials(self) -> int:
@@ -134,7 +127,8 @@ class Engine:
         X = self.encode([result.setting for result in results])
         successes, trials, told, batches = X.new_tensor([result[1:5] for result in results]).T
         wanted = successes if self.maximize else trials - successes
-        fresh = Results(X, wanted, trials, told.long(), batches.long(), self._margins(results, X))
+        margins = self.outcome.search_margins([r.values for r in results], self.maximize, X)
+        fresh = Results(X, wanted, trials, told.long(), batches.long(), margins)
         rivals = self._rivals([result.setting for result in results])
         tracker = self.tracker.observe(replace(fresh, against=rivals))
         feasibility = replace(self.feasibility, results=tracker.results.played)
@@ -152,7 +146,7 @@ class Engine:
     def advance(self) -> "Engine":
         """This engine, fitted and ready to `propose`."""
         self.feasibility.fit()
-        return replace(self, tracker=self.tracker.advance(self.strategy.may_lag))
+        return replace(self, tracker=self.tracker.advance(self.policy.may_lag))
 
     def propose(
         self,
@@ -167,16 +161,19 @@ class Engine:
         `number` counts the settings before these. It fits nothing: results that came after the
         last `advance` count as pending.
         """
-        eligible, work = self.eligible_in(scope), (q, trials, pending, number, scope)
-        region, start = self.region(scope)
-        points = self._duels if self.has_duels else self._points
+        tracker = self.tracker.ready(self.policy.may_lag)
+        late = self.tracker.results[tracker.anchor.known :]
+        request = self._request(late, q, trials, pending, number, scope)
+        eligible, (region, start) = self.eligible_in(scope), self.region(scope)
         try:
-            X = points(region, start, *work)
+            X = self.policy.propose(tracker, region, request._replace(start=start))
         except Exhausted:  # Where nothing may repeat, a risky setting is better than none.
-            X = points(eligible.region, eligible.legal_start, *work)
-        chosen = eligible.decode(X[:, : self.domain.width])
-        rivals = eligible.decode(X[:, self.inputs.width :]) if self.has_duels else [None] * q
-        pairs = zip(chosen, rivals, strict=True)
+            request = request._replace(start=eligible.legal_start)
+            X = self.policy.propose(tracker, eligible.region, request)
+        chosen, rivals = X[:, : self.domain.width], X[:, self.inputs.width :]
+        pairs = zip_longest(
+            eligible.decode(chosen), eligible.decode(rivals) if rivals.numel() else ()
+        )
         return [setting._replace(context=scope.context, against=rival) for setting, rival in pairs]
 
     def eligible_in(self, scope: Scope) -> EligibleSet:
@@ -217,128 +214,41 @@ class Engine:
         if not len(self.tracker.results):
             raise ValueError(f"There is nothing to {purpose} yet: tell a result first.")
 
-    def _margins(self, results: Sequence[Result], like: Tensor) -> tuple[Tensor, ...]:
-        """Of each result's values, on the side of the wanted outcome."""
-        if not isinstance(self.outcome, Measured):
-            return ()
-        values = like.new_tensor([value for result in results for value in result.values])
-        margins = self.outcome.margins(values)
-        if not self.maximize:  # A value at the threshold succeeds, so its margin must be below 0.
-            margins = (-margins).where(margins != 0, -torch.finfo(margins.dtype).tiny)
-        return margins.split([len(result.values) for result in results])
-
     def _rivals(self, settings: Sequence[Setting]) -> Tensor | None:
-        """`n x k`: the chosen columns of what each one plays against."""
+        """`n x k`: the chosen columns of what each one plays against, if they are duels."""
         rivals = [setting.against for setting in settings if setting.against]
-        return self.eligible.encode(rivals) if self.has_duels else None
-
-    def _duels(
-        self,
-        region: Region,
-        start: Tensor | None,
-        q: int,
-        trials: int,
-        pending: Sequence[tuple[Setting, int]],
-        number: int,
-        scope: Scope,
-    ) -> Tensor:
-        """As `_points`, with each one's rival in further columns."""
-        if len(merge(region.spread(16, 0))[0]) < 2:
-            raise EmptyRegion("A duel needs two settings, and only one may be chosen.")
-        settings, ready = [setting for setting, _ in pending], self.tracker.ready(False)
-        late, X = self.tracker.results[ready.anchor.known :], self.encode(settings)
-        pairs = (late.X, late.against), (X, self._rivals(settings))
-        waiting = torch.cat([torch.cat([a, b], -1) for a, b in pairs if b is not None])
-        counts = torch.cat([late.trials, X.new_tensor([count for _, count in pending])])
-        request = self._request(q, trials, waiting, counts, number)
-        taken = None if scope.repeat else torch.cat([self.tracker.results.played, X])
-
-        def duels(region: Region) -> Tensor:
-            region = self._askable(region, replace(scope, repeat=True), X)
-            return propose_duels(self.strategy, ready, region, request, start, taken)
-
-        return self._in_window(ready, region, duels)
+        return self.eligible.encode(rivals) if self.outcome.has_rival else None
 
     def _request(
-        self, q: int, trials: int, waiting: Tensor, counts: Tensor, number: int
-    ) -> Request:
-        random = np.random.default_rng([self.seed, number])
-        return Request(q, trials, waiting, counts, int(random.integers(2**31)), random, self._size)
-
-    @property
-    def _size(self) -> int | None:
-        """How many settings there are, if they could all be tried."""
-        return None if self.inputs.context else count_settings(self.domain)
-
-    def _in_window(
-        self, tracker: Tracker, region: Region, search: Callable[[Region], Tensor]
-    ) -> Tensor:
-        """The search of the model's window, if the strategy keeps to that, or else of `region`."""
-        window = tracker.window
-        if self.strategy.is_local and isinstance(region, Box) and window is not None:
-            with suppress(EmptyRegion):  # Nothing in the window may be chosen.
-                return search(region.within(window[:, : self.domain.width]))
-        return search(region)
-
-    def _points(
         self,
-        region: Region,
-        start: Tensor | None,
+        late: Results,
         q: int,
         trials: int,
         pending: Sequence[tuple[Setting, int]],
         number: int,
         scope: Scope,
-    ) -> Tensor:
-        tracker, waiting = self.tracker, self.encode([setting for setting, _ in pending])
-        taken = torch.cat([tracker.results.X, waiting])
-        askable, strategy = self._askable(region, scope, taken), self.strategy
-        # A known direction says where to go from the first result on.
-        is_guided = len(tracker.results) and tracker.specification.effect(Monotone)
-        opens = (strategy.needs_opening or self.start) and (strategy.is_local or not is_guided)
-        if opens and in_opening(tracker, len(waiting), trials, self._size):
-            return opening(tracker, askable, q, taken, self.seed, number, start)
-        ready = tracker.ready(strategy.may_lag)
-        late = tracker.results[ready.anchor.known :]
-        counts = torch.cat([late.trials, waiting.new_tensor([count for _, count in pending])])
-        waiting = torch.cat([late.X, waiting])
-        repeat = self._repeat_of_start(ready, start, scope, waiting, trials)
-        if (q := q - len(repeat)) == 0:
-            return repeat
-        if strategy.is_local and has_no_lead(tracker):
-            return torch.cat([repeat, opening(tracker, askable, q, taken, self.seed, number)])
+    ) -> Request:
+        """The `late` results, which the search's model lacks, count as pending."""
+        settings = [setting for setting, _ in pending]
+        X, inputs = self.encode(settings), self.inputs
+        waiting = _beside(X, self._rivals(settings))
+        context = inputs.context and inputs.context.encode([Setting({**scope.context})])[0]
+        random = np.random.default_rng([self.seed, number])
+        return Request(
+            q,
+            trials,
+            pending=torch.cat([_beside(late.X, late.against), waiting]) if len(late) else waiting,
+            pending_trials=torch.cat([late.trials, X.new_tensor([count for _, count in pending])]),
+            taken=torch.cat([self.tracker.results.played, X]),
+            study_seed=self.seed,
+            number=number,
+            seed=int(random.integers(2**31)),
+            random=random,
+            candidates=None if inputs.context else count_settings(self.domain),
+            context=None if context is None else X.new_tensor(context),
+            repeat=scope.repeat and self.strategy.repeats,
+        )
 
-        waiting, counts = torch.cat([waiting, repeat]), pad(counts, (0, len(repeat)), value=trials)
-        request = self._request(q, trials, waiting, counts, number)
 
-        def search(region: Region) -> Tensor:
-            return strategy.propose(ready, self._askable(region, scope, taken), request)
-
-        points = self._in_window(ready, region, search)
-        probes = strategy.is_local and isinstance(region, Box) and tracker.settings.probes
-        if probes and may_probe(number, q):
-            pool = askable.spread(_PROBES, request.seed)
-            if (found := probe(ready, points[0], pool, request, strategy.epsilon)) is not None:
-                points = torch.cat([points[:-1], found.unsqueeze(0)])
-        return torch.cat([repeat, points])
-
-    def _repeat_of_start(
-        self, tracker: Tracker, start: Tensor | None, scope: Scope, waiting: Tensor, trials: int
-    ) -> Tensor:
-        """The start in all of the model's columns (`1 x d`) if it is due, and else no point."""
-        may_repeat = self.strategy.is_local and scope.repeat and tracker.settings.repeats_start
-        if start is None or not may_repeat:
-            return waiting[:0]
-        is_due = start_is_due(tracker, start, context := self._context(scope), waiting, trials)
-        return torch.cat([start, context]).unsqueeze(0) if is_due else waiting[:0]
-
-    def _context(self, scope: Scope) -> Tensor:
-        """Its columns, of which there may be none."""
-        context, like = self.inputs.context, self.tracker.results.X
-        return like.new_tensor(context.encode([Setting({**scope.context})])[0] if context else [])
-
-    def _askable(self, region: Region, scope: Scope, taken: Tensor) -> Region:
-        """What an ask may choose, in all of the model's columns."""
-        if self.inputs.context:
-            region = Held(region, self._context(scope))
-        return region if scope.repeat and self.strategy.repeats else Distinct(region, taken)
+def _beside(X: Tensor, rivals: Tensor | None) -> Tensor:
+    return X if rivals is None else torch.cat([X, rivals], -1)

@@ -13,21 +13,21 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchkb.acquisition.derived import none_of
-from torchkb.acquisition.region import Predicate, Region
+from torchkb.acquisition.search.region import Predicate, Region
+from torchkb.acquisition.search.restricted import none_of
 from torchkb.engine.clusters import log_bayes_factor
 from torchkb.models import BernoulliGP
-from torchkb.models.data import merge
-from torchkb.models.effects.intercept import Intercept
-from torchkb.models.effects.main_effects import MainEffects
-from torchkb.models.effects.matern import Matern
-from torchkb.models.effects.pairs import Pairs
-from torchkb.models.effects.rows import RowEffect
-from torchkb.models.hyperpriors import LogNormal
-from torchkb.models.inputs import Input, Number
+from torchkb.models.data.layout import Input, Number
+from torchkb.models.data.points import Points
+from torchkb.models.data.rows import merge
 from torchkb.models.likelihoods.binomial import Binomial
-from torchkb.models.points import Points
-from torchkb.models.specification import Specification
+from torchkb.models.prior.effects.intercept import Intercept
+from torchkb.models.prior.effects.main_effects import MainEffects
+from torchkb.models.prior.effects.matern import Matern
+from torchkb.models.prior.effects.pairs import Pairs
+from torchkb.models.prior.effects.rows import RowEffect
+from torchkb.models.prior.hyperpriors import LogNormal
+from torchkb.models.prior.specification import Specification
 from torchkb.numerics.caching import cached_property
 
 # Edges are sharp and a single row may be at fault, so these are rougher than the effects on a rate.

@@ -3,13 +3,13 @@
 from torchkb.engine.diagnosis import Diagnosis
 from torchkb.engine.results import Results
 from torchkb.models import BernoulliGP
-from torchkb.models.effect import Effect
-from torchkb.models.effects.batches import BatchEffect
-from torchkb.models.effects.drift import Drift
-from torchkb.models.effects.main_effects import MainEffects
-from torchkb.models.hyperpriors import LogNormal
-from torchkb.models.shapes import Shapes
-from torchkb.models.specification import Specification
+from torchkb.models.prior.effect import Effect
+from torchkb.models.prior.effects.batches import BatchEffect
+from torchkb.models.prior.effects.drift import Drift
+from torchkb.models.prior.effects.main_effects import MainEffects
+from torchkb.models.prior.hyperpriors import LogNormal
+from torchkb.models.prior.specification import Specification
+from torchkb.models.stated.shapes import Shapes
 
 #: The effects that are added when a test calls for them. Without them, equal settings merge.
 IN_TIME: dict[str, type[Effect]] = {"batches": BatchEffect, "drift": Drift}
@@ -45,13 +45,13 @@ def fit(specification: Specification, results: Results, in_time: bool) -> Bernou
 
 def with_creep(fitted: BernoulliGP, results: Results) -> Shapes:
     """The shapes of a `fitted` model, and beside them a peak that moves, if it has one that may."""
-    specification = fitted.model.specification
+    specification = fitted.specification
     could_move = specification.window_odds and results.batches.max() > results.batches.min()
     if not could_move or specification.effect(Drift) or len(results) > _MOST_RESULTS:
         return fitted.shapes()
     specification = specification.with_effects(_CREEP)
     moving = build(specification, results).model
-    moving.prior.effects = fitted.model.prior.effects.adapted(specification, results.X)
+    moving.prior.effects = fitted.effects.adapted(specification, results.X)
     return Shapes(fitted.model, {moving: _CREEP_ODDS})
 
 
@@ -64,4 +64,4 @@ def with_kinds(specification: Specification, kinds: list[str]) -> Specification:
 
 def kinds_of(model: BernoulliGP) -> list[str]:
     """Which of `IN_TIME` a model has."""
-    return [kind for kind, effect in IN_TIME.items() if model.model.specification.effect(effect)]
+    return [kind for kind, effect in IN_TIME.items() if model.specification.effect(effect)]

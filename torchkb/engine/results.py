@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from torchkb.models.cuts import Margins, at_cuts, place_cuts
-from torchkb.models.data import row_keys
-from torchkb.models.effects.cuts import CutEffect
-from torchkb.models.points import Points
-from torchkb.models.specification import Specification
+from torchkb.models.data.cuts import Margins, at_cuts, place_cuts
+from torchkb.models.data.points import Points
+from torchkb.models.data.rows import row_keys
+from torchkb.models.prior.effects.cut_effect import CutEffect
+from torchkb.models.prior.specification import Specification
 
 _FEW = 10  # results, which may be in order by chance
 

@@ -1,34 +1,30 @@
-"""The default policy's constants, as one value."""
+"""The constants of a tracker, and what an ablation may change, as one value."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from torchkb.acquisition.challenger import DISCOUNT
 from torchkb.acquisition.level import Level
-from torchkb.models.specification import Specification
+from torchkb.models.prior.specification import Specification
 
 
-def _as_declared(specification: Specification) -> Specification:
-    return specification
+def _unchanged(value: Any) -> Any:
+    return value
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """What `Study`, the adapters and the arena share. An ablation passes another value."""
 
-    revise: Callable[[Specification], Specification] = _as_declared
+    revise: Callable[[Specification], Specification] = _unchanged
+    revise_parts: Callable[[tuple[Any, ...]], tuple[Any, ...]] = _unchanged  # of the policy
     level: Level = field(default_factory=Level)
-    untried_bonus: bool = True  # see `untried.py`
-    probes: bool = True  # see `probe.py`
     discount: float = DISCOUNT  # the challenger's, on trials at poor settings of a space
-    spreads_out: bool = True  # while nothing has succeeded
-    repeats_start: bool = True
     enough_successes: int = 12  # until then, the search lowers a measured outcome's threshold
     elite: float = 0.15  # but not so far that more than this share of the values reach it
     lowered_level: Level = field(default_factory=lambda: Level(scale=1.0))
     in_time: bool = True  # whether to test for batch shifts and drift; it takes a single run
-    opening: int = 5  # settings that are spread out before the model is asked
-    reach: float = 0.5  # the share of each range that they are spread over
     first_fit: int = 8
     many_trials: int = 500
     growth: float = 1.3

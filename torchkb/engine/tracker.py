@@ -12,8 +12,8 @@ from torchkb.engine import model_choice
 from torchkb.engine.results import Results
 from torchkb.engine.settings import Settings
 from torchkb.models import BernoulliGP
-from torchkb.models.points import Points
-from torchkb.models.specification import WINDOW_ODDS, Specification
+from torchkb.models.data.points import Points
+from torchkb.models.prior.specification import WINDOW_ODDS, Specification
 from torchkb.numerics.caching import cached_property
 
 
@@ -79,7 +79,7 @@ class Tracker:
     @property
     def window(self) -> Tensor | None:
         """The `2 x d` bounds of the search's model's window, if it has one."""
-        effects = self.model.model.prior.effects
+        effects = self.model.effects
         if not effects.has_window:
             return None
         return effects.layout_on(effects.window.device).bounds(effects.window)
@@ -108,6 +108,10 @@ class Tracker:
     def anchored(self, anchor: Stage) -> "Tracker":
         """With this anchor in place of its own."""
         return replace(self, anchor=anchor)
+
+    def reading(self, model: BernoulliGP) -> "Tracker":
+        """With this as the search's model of every result, for one proposal."""
+        return self.anchored(Stage(model, len(self.results)))
 
     @cached_property
     def _margin(self) -> float:
@@ -154,4 +158,4 @@ class Tracker:
 
     def _after(self, stage: Stage) -> tuple[Points, Tensor, Tensor]:
         later = self.searched[stage.known :]
-        return later.rows(stage.model.model.specification, self.searched[: self.fit_at])
+        return later.rows(stage.model.specification, self.searched[: self.fit_at])

@@ -13,6 +13,7 @@ from botorch.models.transforms.input import InputTransform
 from botorch.models.utils import fantasize as fantasizing
 from botorch.posteriors import Posterior
 from botorch.sampling import MCSampler
+from botorch.sampling.pathwise.posterior_samplers import DrawMatheronPaths
 from botorch.utils.datasets import SupervisedDataset
 from gpytorch.distributions import MultivariateNormal
 from gpytorch.kernels import Kernel
@@ -20,33 +21,39 @@ from gpytorch.means import Mean
 from gpytorch.models import GP
 from torch import Tensor
 
-from torchkb.models import inducing
-from torchkb.models.data import as_points, as_results
-from torchkb.models.effects.cuts import CutEffect
-from torchkb.models.effects.loading import CutLoading
-from torchkb.models.effects.rows import RowEffect
-from torchkb.models.effects_kernel import EffectsKernel
-from torchkb.models.gpytorch_likelihood import BinomialLikelihood
-from torchkb.models.hyperparameters import Hyperparameters
-from torchkb.models.inputs import Number
-from torchkb.models.kalman import kalman_update
+from torchkb.models.botorch.gpytorch_likelihood import BinomialLikelihood
+from torchkb.models.botorch.posteriors import (
+    LatentPosterior,
+    LinkTransform,
+    OutcomePosterior,
+    RatePosterior,
+)
+from torchkb.models.botorch.recipes import without_regression_options
+from torchkb.models.data.arguments import as_points, as_results
+from torchkb.models.data.layout import Number
+from torchkb.models.data.observations import Observations
+from torchkb.models.data.points import Points
+from torchkb.models.inference import inducing
+from torchkb.models.inference.sites import TOLERANCE
 from torchkb.models.latent import LatentGP
 from torchkb.models.likelihoods.binomial import Binomial
-from torchkb.models.observations import Observations
-from torchkb.models.outcomes import Duel, Measured, YesNo, check_outcome
-from torchkb.models.points import Points
-from torchkb.models.posterior import LatentPosterior, LinkTransform, OutcomePosterior, RatePosterior
-from torchkb.models.prediction import Prediction, predict
-from torchkb.models.process import SparseProcess
-from torchkb.models.recipes import without_regression_options
-from torchkb.models.shapes import Shapes
-from torchkb.models.sites import TOLERANCE
-from torchkb.models.specification import Specification, default_specification
-from torchkb.models.values import Values
+from torchkb.models.outcomes import Measured, YesNo, check_outcome
+from torchkb.models.outcomes.outcome import RawResults
+from torchkb.models.posterior.kalman import kalman_update
+from torchkb.models.posterior.paths import RatePaths
+from torchkb.models.posterior.process import SparseProcess
+from torchkb.models.prior.effects.cut_effect import CutEffect
+from torchkb.models.prior.effects.loading import CutLoading
+from torchkb.models.prior.effects.rows import RowEffect
+from torchkb.models.prior.effects_kernel import EffectsKernel
+from torchkb.models.prior.hyperparameters import Hyperparameters
+from torchkb.models.prior.specification import Specification, default_specification
+from torchkb.models.stated.prediction import Prediction, predict
+from torchkb.models.stated.shapes import Shapes
+from torchkb.numerics.broadcasting import broadcast_shapes
 from torchkb.numerics.checks import whole
 from torchkb.numerics.links import LINKS
 from torchkb.numerics.modes import outside_inference
-from torchkb.numerics.shapes import broadcast_shapes
 from torchkb.tables import column_labels, match_columns, match_results
 
 
@@ -85,7 +92,7 @@ class BernoulliGP(Model, GP, FantasizeMixin):
     """
 
     _columns: list[Any] | None = None
-    _values: Values | None = None
+    _raw: RawResults | None = None
     _maximize: bool | None = True
     _shapes: tuple[SparseProcess, Shapes] | None = None
 
@@ -108,9 +115,7 @@ class BernoulliGP(Model, GP, FantasizeMixin):
         outcome: YesNo | Measured | None = None,
     ) -> None:
         super().__init__()
-        if isinstance(outcome, Duel):
-            raise ValueError("Duels need a Study: Study(candidates=X, outcome=Duel()).")
-        kind, is_measured = check_outcome(outcome, fractional), isinstance(outcome, Measured)
+        kind = check_outcome(outcome, fractional)
         if link not in LINKS:
             raise ValueError(f"link must be one of {[*LINKS]}, but is {link!r}.")
         if num_inducing is not None:
@@ -119,6 +124,7 @@ class BernoulliGP(Model, GP, FantasizeMixin):
         train_Y, trials = match_results(train_X, train_Y, trials, "train_Y")
         X, outcomes, trials = as_results(train_X, train_Y, trials, ("train_X", "train_Y"))
         X = inputs = X.detach()
+        self._raw = kind.raw_results(X, outcomes, trials)
         if input_transform is not None:
             if point_effect and input_transform.is_one_to_many:
                 raise ValueError("point_effect cannot be used with a one-to-many input_transform.")
@@ -134,16 +140,13 @@ class BernoulliGP(Model, GP, FantasizeMixin):
             _warn_if_unscaled(inputs)
             declared = default_specification(numbers, point_effect, link, fractional)
         else:
-            declared = Specification(numbers if is_measured else (), (), Binomial(link, fractional))
+            declared = Specification(numbers if self._raw else (), (), Binomial(link, fractional))
         if point_effect and not declared.effect(RowEffect):
             declared = declared.with_effects(RowEffect())
         declared = kind.declare(declared)
         effects = EffectsKernel(declared, X) if fitted is None else fitted.adapted(declared, X)
         prior = Hyperparameters(effects, covar_module, mean_module, input_transform).to(X)
-        points = Points(X)
-        if isinstance(outcome, Measured):
-            self._values = Values.of(outcome, X, outcomes, trials, "train_Y")
-            points, outcomes, trials = self._values.rows()
+        points, outcomes, trials = self._raw.rows() if self._raw else (Points(X), outcomes, trials)
         self._assemble(prior, points, outcomes, trials, num_inducing)
 
     @classmethod
@@ -196,6 +199,16 @@ class BernoulliGP(Model, GP, FantasizeMixin):
             "fit_gpytorch_mll(mll); model.elbo() is a bound on the evidence."
         )
 
+    @property
+    def specification(self) -> Specification:
+        """Its inputs, effects and likelihood, for the library's own use."""
+        return self.model.specification
+
+    @property
+    def effects(self) -> EffectsKernel:
+        """The hyperparameters of its specification, for the library's own use."""
+        return self.model.prior.effects
+
     def process(self) -> SparseProcess:
         """The latent's posterior as a value, which later changes to the model do not reach."""
         return self.model.process()
@@ -218,12 +231,12 @@ class BernoulliGP(Model, GP, FantasizeMixin):
     def predict(self, X: Any, coverage: float = 0.95) -> Prediction:
         """The success rate at `batch x n x d` points, as four `batch x n` tensors.
 
-        The interval is Bayesian and equal-tailed. `effective_trials` is the number of trials at
-        that point alone that would say as much.
+        The interval is Bayesian and equal-tailed. It doubts the prior's shape, so far from the data
+        it is wider than `posterior`'s. `effective_trials` is the number of trials at that point
+        alone that would say as much.
         """
-        released = self.model.prior.released
-        wider = None if released is None else released.interval_variance
-        return predict(self.shapes().mixture(), self._points(X), coverage, wider)
+        mixture, variance = self.shapes().mixture(), self.model.prior.interval_variance
+        return predict(mixture, self._points(X), coverage, variance)
 
     def latent_posterior(self, X: Any) -> LatentPosterior:
         """The Gaussian posterior of the latent at `b x q x d` points."""
@@ -264,9 +277,8 @@ class BernoulliGP(Model, GP, FantasizeMixin):
         """
         old, (Y, trials) = self.model.rows.X, match_results(X, Y, trials)
         X, outcomes, trials = as_results(self.in_order("X", X), Y, trials, ("X", "Y"), like=old)
-        if self._values is not None:
-            new = Values.of(self._values.outcome, X.to(old.dtype), outcomes, trials, "Y")
-            return self._of_values(self._values.plus(new))
+        if self._raw is not None:
+            return self._of_raw(self._raw.plus(X.to(old.dtype), outcomes, trials))
         # Under a model of batches or of drift, these results come after all the others.
         covariates = {
             name: ((values.max() + 1) * (name != "cut")).expand(outcomes.shape)
@@ -304,7 +316,7 @@ class BernoulliGP(Model, GP, FantasizeMixin):
                 batch = broadcast_shapes(X.shape[:-2], self.batch_shape)
                 Y = X.new_empty(*sampler.sample_shape, *batch, 0, 1)
         of_counts = self._around(self.model)
-        of_counts._values = None  # noqa: SLF001
+        of_counts._raw = None  # noqa: SLF001
         return of_counts.condition_on_observations(X, Y, trials.unsqueeze(-1), **kwargs)
 
     def plus(
@@ -432,16 +444,20 @@ class BernoulliGP(Model, GP, FantasizeMixin):
         likelihood = self.model.specification.likelihood
         return Observations.of(points, likelihood.statistics(outcomes, trials), likelihood)
 
-    def _of_values(self, values: Values) -> Self:
-        """The cuts follow the values, so every row is made anew."""
-        other = self._around(self.model.of_rows(self._rows(*values.rows())))
-        other._values = values  # noqa: SLF001
+    def _of_raw(self, raw: RawResults) -> Self:
+        other = self._around(self.model.of_rows(self._rows(*raw.rows())))
+        other._raw = raw  # noqa: SLF001
         return other
 
     def _around(self, latent: LatentGP) -> Self:
         other = copy(self)
         other.__dict__["_modules"] = dict(self.named_children(), model=latent)
         return other
+
+
+@DrawMatheronPaths.register(BernoulliGP)
+def _draw_paths(model: BernoulliGP, *, sample_shape: torch.Size, **ignored: Any) -> RatePaths:
+    return RatePaths(model.process(), sample_shape)
 
 
 def _warn_if_unscaled(X: Tensor) -> None:

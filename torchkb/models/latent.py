@@ -12,20 +12,26 @@ from gpytorch.models import GP, ApproximateGP
 from gpytorch.variational import CholeskyVariationalDistribution, VariationalStrategy
 from torch import Tensor
 
-from torchkb.models import inducing, state
-from torchkb.models.effects_kernel import TermsKernel, TermsMean
-from torchkb.models.features import Features
-from torchkb.models.fitting import learn
-from torchkb.models.hyperparameters import Hyperparameters
-from torchkb.models.inputs import Category, column_ranges
-from torchkb.models.nonnegative import solve_nonnegative
-from torchkb.models.observations import Observations
-from torchkb.models.overfitting import warn_of_overfitting
-from torchkb.models.prior import JITTER
-from torchkb.models.process import SparseProcess
-from torchkb.models.sites import ROUGH_TOLERANCE, TOLERANCE, Outcomes, differentiable, solve
-from torchkb.models.specification import Specification
-from torchkb.models.window import Candidate, find_candidate
+from torchkb.models.data.layout import Category, column_ranges
+from torchkb.models.data.observations import Observations
+from torchkb.models.fitting.search import learn, warn_of_overfitting
+from torchkb.models.fitting.window import Candidate, find_candidate
+from torchkb.models.formats import released, solution
+from torchkb.models.inference import inducing
+from torchkb.models.inference.features import Features
+from torchkb.models.inference.nonnegative import solve_nonnegative
+from torchkb.models.inference.sites import (
+    ROUGH_TOLERANCE,
+    TOLERANCE,
+    RowLikelihood,
+    differentiable,
+    solve,
+)
+from torchkb.models.posterior.process import SparseProcess
+from torchkb.models.prior.effects_kernel import TermsKernel, TermsMean
+from torchkb.models.prior.hyperparameters import Hyperparameters
+from torchkb.models.prior.specification import Specification
+from torchkb.models.prior.terms import JITTER
 
 _SLACK = 1.25  # new points join the inducing points until the budget is exceeded by this factor
 _MANY_ROWS = 8192  # beyond, the inducing points cost far more ELBO than a rough solve does
@@ -60,8 +66,7 @@ class LatentGP(ApproximateGP):
 
     @property
     def covar_module(self) -> Kernel:
-        kernels = self.prior.covar_module, self.prior.released, self.prior.effects
-        return next(kernel for kernel in kernels if kernel is not None)
+        return self.prior.kernel
 
     @property
     def mean_module(self) -> Mean:
@@ -113,8 +118,8 @@ class LatentGP(ApproximateGP):
 
     def fit(self) -> None:
         """Learn the window and the hyperparameters."""
-        declared = self.prior.effects.specification
-        rows = self.rows
+        self.prior = self.prior.learnable()
+        declared, rows = self.specification, self.rows
         warn_of_overfitting(self.prior, rows.X.shape[-2])
         with torch.inference_mode(False):
             if self.prior.covar_module is None:  # Earlier solves must leave no trace in the fit.
@@ -159,7 +164,7 @@ class LatentGP(ApproximateGP):
     def _candidate_window(self, rows: Observations) -> Candidate:
         """From rough posteriors at the hyperpriors' modes."""
         prior, rows = self.prior.copy(), rows._replace(X=rows.X.detach()).sample(_WINDOW_ROWS)
-        effects, prior.released = prior.effects, None
+        effects = prior.effects
         effects.raw.zero_()
         effects.included.copy_(effects.log_odds_against == 0)
 
@@ -190,9 +195,9 @@ class LatentGP(ApproximateGP):
         prior, (for_data, for_reading) = self.prior.prior(rows), self.prior.transforms()
         points, count = rows.points.at(for_data(rows.X)), self._budget()
         if not is_solved and rows.is_inducing.sum(-1).max() > (self.num_inducing or _SLACK * count):
-            rows = rows.choose_inducing(prior, points, count)
+            rows = inducing.choose_inducing(rows, prior, points, count)
         features = Features(prior, points, rows.inducing_points(points))
-        outcomes = Outcomes(specification.likelihood, rows.statistics)
+        outcomes = RowLikelihood(specification.likelihood, rows.statistics)
         tolerance = self.tolerance if len(points) <= _MANY_ROWS else ROUGH_TOLERANCE
         tolerance = torch.inf if is_solved else tolerance
         if prior.nonnegative:
@@ -232,12 +237,14 @@ class LatentGP(ApproximateGP):
     def _save_to_state_dict(self, destination: dict, prefix: str, keep_vars: bool) -> None:
         with torch.no_grad():
             process = self.process()
-        destination.update(state.save(process.rows, process.link, self.prior.signature(), prefix))
+        destination.update(
+            solution.save(process.rows, process.link, self.prior.signature(), prefix)
+        )
 
     def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any) -> None:
-        if state.holds(state_dict, prefix):
+        if solution.holds(state_dict, prefix):
             link = self.specification.likelihood.link
-            self.rows, self.solved_at = state.load(self.rows, link, state_dict, prefix)
+            self.rows, self.solved_at = solution.load(self.rows, link, state_dict, prefix)
             self._remembered = None
-        state.prepare(self.prior, state_dict, f"{prefix}prior.")
+        self.prior = released.prior_for(self.prior, state_dict, f"{prefix}prior.")
         super()._load_from_state_dict(state_dict, prefix, *args)

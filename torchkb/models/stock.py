@@ -13,8 +13,8 @@ from gpytorch.utils.memoize import clear_cache_hook
 from torch import Tensor
 
 from torchkb.models.bernoulli_gp import BernoulliGP
-from torchkb.models.process import PosteriorProcess, Reader, check_joint, fold_batches
-from torchkb.models.rate import Rate
+from torchkb.models.likelihoods.rate import Rate
+from torchkb.models.posterior.process import PosteriorProcess, Reader, check_joint, fold_batches
 from torchkb.numerics.links import LINKS
 
 _CHUNK = 512

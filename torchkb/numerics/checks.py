@@ -81,3 +81,16 @@ def _scalar(name: str, value: Any) -> float:
         return float(value)
     held = as_floats(name, value, torch.device("cpu")).detach()
     return float(held) if held.numel() == 1 else math.nan
+
+
+def check_successes(name: str, successes: Tensor, trials: Tensor, fractional: bool) -> None:
+    """If `fractional`, successes are totals of scores that each lie in [0, 1]."""
+    in_range = (successes >= 0) & (successes <= trials)
+    if (in_range & (fractional or successes == successes.round())).all():
+        return
+    rule = f"be {'numbers' if fractional else 'whole numbers'} from 0 to trials"
+    if not fractional and (trials == 1).all():
+        rule = "be 0 or 1 (for counts of successes, pass trials)"
+    require(name, successes, in_range, rule)
+    rule += "; for draws or partial credit, pass fractional=True"
+    require(name, successes, successes == successes.round(), rule)

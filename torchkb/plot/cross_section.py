@@ -9,9 +9,9 @@ import numpy as np
 from torchkb.domains import Choice, Integer, Real, Space, Table
 from torchkb.domains.conditions import Conditions
 from torchkb.domains.domain import check_names
-from torchkb.plot.drawing import Axis, at_stated_rates, results_of
+from torchkb.plot.drawing import Ticks, at_stated_rates, results_of
 from torchkb.study import Study
-from torchkb.study.frames import column_name
+from torchkb.study.given.frames import column_name
 
 
 class CrossSection:
@@ -37,7 +37,7 @@ class CrossSection:
         self.held = self._best_with([], self.fixed)
         self.is_exact = True  # whether every place drawn so far has the held values
 
-    def grid(self, names: Sequence[str], size: int) -> tuple[list[Axis], np.ndarray]:
+    def grid(self, names: Sequence[str], size: int) -> tuple[list[Ticks], np.ndarray]:
         """The axes, and the mean, lower and upper bound over them: `3 x len(axis) x ...`."""
         check_names(names, self.inputs.names, every=False)
         axes = [self._axis(name, size) for name in names]
@@ -120,7 +120,7 @@ class CrossSection:
                 moved[name] = best[name]
         return best | fixed
 
-    def _rows(self, axes: list[Axis]) -> dict[tuple[int, ...], int]:
+    def _rows(self, axes: list[Ticks]) -> dict[tuple[int, ...], int]:
         """For each grid cell that has candidates, the row nearest to the held values."""
         assert isinstance(self.domain, Table)
         table, names = self.domain, [axis.name for axis in axes]
@@ -143,7 +143,7 @@ class CrossSection:
         self.is_exact &= not distance[[*nearest.values()]].any()
         return {place: int(rows[i]) for place, i in nearest.items()}
 
-    def _axis(self, name: str, size: int) -> Axis:
+    def _axis(self, name: str, size: int) -> Ticks:
         parameter = self.inputs.parameters.get(name)
         values: list[Any] = []
         if isinstance(self.domain, Table) and name in self.domain.names:
@@ -151,15 +151,15 @@ class CrossSection:
         elif isinstance(parameter, Choice):
             values = list(parameter.values)
         if not isinstance(parameter, Real | Integer):
-            return Axis(name, values, list(map(str, values)), False)
+            return Ticks(name, values, list(map(str, values)), False)
         if not 0 < len(values) <= size:
             # Scattered candidates get cells wide enough that most hold one.
             count = min(size, round(len(values) ** 0.5)) if values else size
             values = parameter.decode(np.linspace(0, 1, count)[:, None]).tolist()
-        return Axis(name, sorted(set(values)), None, parameter.log)
+        return Ticks(name, sorted(set(values)), None, parameter.log)
 
 
-def _cells(axis: Axis, values: list[Any]) -> np.ndarray:
+def _cells(axis: Ticks, values: list[Any]) -> np.ndarray:
     """The position on the axis that is nearest to each value."""
     return np.searchsorted((axis.places[1:] + axis.places[:-1]) / 2, axis.place(values))
 

@@ -21,7 +21,7 @@ _PER_LABEL = 0.2  # inches along an axis
 _MAX_LETTERS = 24
 
 
-class Axis(NamedTuple):
+class Ticks(NamedTuple):
     """The values that a parameter is drawn at. Unordered ones get evenly spaced labels."""
 
     name: str
@@ -77,7 +77,7 @@ def _shortened(labels: list[str]) -> list[str]:
     return short if len({*short}) == len({*labels}) else [f"{i}: {s}" for i, s in enumerate(short)]
 
 
-def panels(axes: Sequence[Axis], label: str) -> tuple[Figure, list[Axes]]:
+def panels(axes: Sequence[Ticks], label: str) -> tuple[Figure, list[Axes]]:
     """A panel for each axis, all on one scale of rates."""
     if not 0 < len(axes) <= _MAX_PANELS:
         raise ValueError(
@@ -100,7 +100,7 @@ def panels(axes: Sequence[Axis], label: str) -> tuple[Figure, list[Axes]]:
     return figure, list(grid.flat[: len(axes)])
 
 
-def band(ax: Axes, axis: Axis, rates: Any, label: str, joined: bool) -> None:
+def band(ax: Axes, axis: Ticks, rates: Any, label: str, joined: bool) -> None:
     """The mean, lower and upper `rates` along an axis: as a curve if `joined`, or else as bars."""
     mean, lower, upper = rates
     if joined:

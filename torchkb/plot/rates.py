@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from torchkb.domains import Choice
 from torchkb.domains.domain import check_names
 from torchkb.plot.cross_section import CrossSection
-from torchkb.plot.drawing import BEST, DATA, NARROW, START, Axis, band, legend, panels
+from torchkb.plot.drawing import BEST, DATA, NARROW, START, Ticks, band, legend, panels
 from torchkb.study import Study
 
 
@@ -29,7 +29,7 @@ def effects(study: Study, names: Sequence[str] | None = None) -> Figure:
     for name in names:
         values, p = found[name].values, parameters[name]
         labels, log = (list(map(str, values)), False) if isinstance(p, Choice) else (None, p.log)
-        axes.append(Axis(name, values, labels, log))
+        axes.append(Ticks(name, values, labels, log))
     figure, grid = panels(axes, "average success rate")
     for ax, axis in zip(grid, axes, strict=True):
         _, *rates, share = found[axis.name]
@@ -127,7 +127,7 @@ def slices(
     return figure
 
 
-def _annotate_map(ax: Axes, section: CrossSection, across: Axis, up: Axis) -> None:
+def _annotate_map(ax: Axes, section: CrossSection, across: Ticks, up: Ticks) -> None:
     """Add the results, the recommendation, the start, a title and a legend."""
     names, figure = [across.name, up.name], ax.figure
     assert isinstance(figure, Figure)
@@ -150,7 +150,7 @@ def _annotate_map(ax: Axes, section: CrossSection, across: Axis, up: Axis) -> No
     figure.legends[0].get_frame().set(facecolor="0.8", linewidth=0)
 
 
-def _mark(ax: Axes, axis: Axis, params: Mapping[str, Any] | None, colour: str, label: str) -> None:
+def _mark(ax: Axes, axis: Ticks, params: Mapping[str, Any] | None, colour: str, label: str) -> None:
     if params and axis.name in params:
         style = ":" if colour == BEST else "--"
         ax.axvline(axis.place([params[axis.name]])[0], color=colour, linestyle=style, label=label)

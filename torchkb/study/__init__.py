@@ -1,15 +1,15 @@
 """Ask and tell, search spaces, storage and stopping."""
 
-from torchkb.acquisition.region import EmptyRegion
+from torchkb.acquisition.search.region import EmptyRegion
+from torchkb.answers.crossing import Threshold
+from torchkb.answers.findings import Finding, ModelWarning
+from torchkb.answers.improvement import Improvement
+from torchkb.answers.recommendation import Recommendation
+from torchkb.answers.sensitivity import Effect, Share
 from torchkb.domains import Choice, Integer, Linear, Real
-from torchkb.engine import Recommendation
-from torchkb.engine.crossing import Threshold
-from torchkb.engine.findings import Finding, ModelWarning
-from torchkb.engine.improvement import Improvement
-from torchkb.engine.sensitivity import Effect, Share
 from torchkb.study.certificate import Above, Best
 from torchkb.study.records import Record, Suggestion
-from torchkb.study.storage import StorageError
+from torchkb.study.store.storage import StorageError
 from torchkb.study.study import Study
 
 __all__ = [

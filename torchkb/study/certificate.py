@@ -23,8 +23,8 @@ from torchkb.confidence.regret import Counts, KernelBounds, certify, kernel_boun
 from torchkb.domains import Choice, Domain, EligibleSet, Setting, Table
 from torchkb.numerics.caching import cached_property
 from torchkb.numerics.checks import probability
-from torchkb.study.ledger import Ledger
 from torchkb.study.records import Record
+from torchkb.study.store.ledger import Ledger
 
 _ASSUMPTIONS = ("delta", "kernel", "norm_bound", "link", "center")
 _SAME_POINT = 1e-6  # a distance in the unit cube that is only rounding

@@ -17,12 +17,12 @@ from torchkb.confidence.guard import Guard
 from torchkb.confidence.regret import KernelBounds, certify
 from torchkb.domains import Domain, Inputs
 from torchkb.engine import Engine, Scope
-from torchkb.models import Duel
+from torchkb.models.outcomes import check_outcome
 from torchkb.study.certificate import CountedResults, since_revision
-from torchkb.study.header import Header
-from torchkb.study.ledger import Ledger
 from torchkb.study.records import Record, Suggestion
-from torchkb.study.storage import Storage
+from torchkb.study.store.header import Header
+from torchkb.study.store.ledger import Ledger
+from torchkb.study.store.storage import Storage
 from torchkb.study.synced_engine import SyncedEngine
 
 _CHECKPOINT_BITS = 4  # significant, in its number of records: 8 checkpoints for each doubling
@@ -114,8 +114,7 @@ def check_guard(guard: Guard, space: object, context: object, outcome: object) -
         raise ValueError("A study guards its own default search: leave policy= out of Guarded.")
     if space is not None or context:
         raise ValueError("Guarded needs a study of candidates, with no context.")
-    if isinstance(outcome, Duel):
-        raise ValueError("Guarded bounds the regret in a setting's own rate, and a duel has none.")
+    check_outcome(outcome, None).require_own_rate("Guarded bounds the regret in")
 
 
 def _counted(engine: Engine, history: list[Record]) -> CountedResults:

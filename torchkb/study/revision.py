@@ -3,7 +3,7 @@
 import json
 
 from torchkb.domains import Domain, Setting, Space, Table
-from torchkb.study.header import difference
+from torchkb.study.store.header import difference
 from torchkb.study.synced_engine import SyncedEngine
 
 

@@ -13,33 +13,35 @@ from torchkb.confidence.guard import Guard
 from torchkb.domains import Linear, Parameter
 from torchkb.domains.eligible import Allowed
 from torchkb.engine import Engine
-from torchkb.engine.custom import Factory
+from torchkb.engine.policy.custom import Factory
 from torchkb.models import Duel, Measured, YesNo
-from torchkb.models.data import MAX_TRIALS
+from torchkb.models.data.arguments import MAX_TRIALS
 from torchkb.numerics.checks import probability, whole
-from torchkb.study import frames, reconcile, revision
-from torchkb.study.answers import Answers
-from torchkb.study.executors import calls_on
-from torchkb.study.given_results import read_results
+from torchkb.study import revision
+from torchkb.study.given import frames
+from torchkb.study.given.scopes import read_contexts, read_scope
 from torchkb.study.guarded_engine import GuardedEngine, check_guard
-from torchkb.study.header import (
+from torchkb.study.optimize.executors import calls_on
+from torchkb.study.optimize.runner import Runner
+from torchkb.study.questions import Questions
+from torchkb.study.records import Suggestion
+from torchkb.study.store.header import (
     CUSTOM,
-    Given,
     Header,
+    StudyArguments,
     given_domain,
     given_plan,
     open_study,
     strategy_of,
 )
-from torchkb.study.records import Suggestion
-from torchkb.study.runner import Runner
-from torchkb.study.scopes import read_contexts, read_scope
-from torchkb.study.storage import Storage
+from torchkb.study.store.storage import Storage
 from torchkb.study.synced_engine import SyncedEngine
+from torchkb.study.tell import reconcile
+from torchkb.study.tell.results import read_results
 from torchkb.tables import as_list, is_sequence
 
 
-class Study(Answers):
+class Study(Questions):
     """The search for the setting with the highest success rate.
 
     Args:
@@ -106,7 +108,7 @@ class Study(Answers):
             check_guard(acquisition, space, context, outcome)
             synced, acquisition = partial(GuardedEngine, acquisition), "klucb"
         device = torch.empty(0, device=device).device  # fails before a file is made
-        given = Given(
+        given = StudyArguments(
             space, candidates, seed, maximize, start, context, constraints, fractional, outcome
         )
         header = open_study(file := Storage(storage), given, plan, allowed)

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from torchkb.domains import Inputs, Setting
 from torchkb.engine import Engine, Scope
-from torchkb.study import snapshot
-from torchkb.study.header import Header
-from torchkb.study.ledger import Ledger
 from torchkb.study.records import Suggestion
-from torchkb.study.storage import Storage, StorageError
+from torchkb.study.store import snapshot
+from torchkb.study.store.header import Header
+from torchkb.study.store.ledger import Ledger
+from torchkb.study.store.storage import Storage, StorageError
 
 _ATTEMPTS = 3  # proposals without the write lock; after those, one more holds the lock
 

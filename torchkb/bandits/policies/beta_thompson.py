@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchkb.bandits.policies.settings import Settings
+from torchkb.bandits.policies.scaled import Scaled
 from torchkb.bandits.protocol import History
 
 
 @dataclass(frozen=True, kw_only=True)
-class BetaThompson(Settings):
+class BetaThompson(Scaled):
     """Draw each arm's rate from Beta(`prior` + successes, `prior` + failures) (Thompson 1933).
 
     Both counts are divided by `scale`, which multiplies the variance of a draw by about as much.

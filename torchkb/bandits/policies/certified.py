@@ -10,14 +10,14 @@ from torch import Tensor
 
 from torchkb.bandits.kernels import by_kernel_matrix
 from torchkb.bandits.policies.kl_ucb import KLUCB
-from torchkb.bandits.policies.settings import Settings
+from torchkb.bandits.policies.scaled import Scaled
 from torchkb.bandits.protocol import History
 from torchkb.confidence import ConfidenceSet
-from torchkb.models.kernel_function import Kernel
+from torchkb.models.prior.user_kernel import KernelLike
 
 
 @dataclass(frozen=True, kw_only=True)
-class Certified(Settings):
+class Certified(Scaled):
     """The lesser of KL-UCB's index at level log t + 3 log log t and `ConfidenceSet`'s upper bound.
 
     If the means meet the norm bound, each worse arm is played at most (1 + o(1)) log T / d times
@@ -32,7 +32,7 @@ class Certified(Settings):
             has grown by this share.
     """
 
-    kernel: Kernel
+    kernel: KernelLike
     norm_bound: float | Tensor = 1.0
     link: str = "identity"
     center: Any = None

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchkb.bandits.kernels import distances, rows
-from torchkb.bandits.policies.settings import Settings
+from torchkb.bandits.policies.scaled import Scaled
 from torchkb.bandits.protocol import History
 from torchkb.numerics.kl import bernoulli_kl
 
@@ -16,7 +16,7 @@ _BISECTIONS = 30
 
 
 @dataclass(frozen=True, kw_only=True)
-class CKLUCB(Settings):
+class CKLUCB(Scaled):
     """Magureanu, Combes and Proutière (2014), for rates that change by at most `lipschitz` (a
     number, or one for each run) per unit of Euclidean distance.
 

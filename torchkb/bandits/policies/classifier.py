@@ -11,9 +11,9 @@ from torchkb.bandits.protocol import History
 from torchkb.engine import Settings
 from torchkb.engine.results import Results
 from torchkb.engine.tracker import Tracker
-from torchkb.models.inputs import Number
-from torchkb.models.sites import TOLERANCE
-from torchkb.models.specification import default_specification
+from torchkb.models.data.layout import Number
+from torchkb.models.inference.sites import TOLERANCE
+from torchkb.models.prior.specification import default_specification
 
 
 def trackers(history: History, settings: Settings | None = None) -> Iterator[Tracker]:

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from torchkb.bandits.linear import apply
 from torchkb.bandits.policies.classifier import each_runs_arms, trackers
-from torchkb.bandits.policies.settings import Settings
+from torchkb.bandits.policies.scaled import Scaled
 from torchkb.bandits.protocol import History
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClassifierThompson(Settings):
+class ClassifierThompson(Scaled):
     """An exact joint draw of the latent at all arms, with its covariance multiplied by `scale`."""
 
     def indices(self, history: History) -> Iterator[Tensor]:

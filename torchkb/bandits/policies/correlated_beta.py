@@ -9,13 +9,13 @@ from torch.distributions import Beta
 
 from torchkb.bandits.kernels import gram
 from torchkb.bandits.policies.beta_thompson import draw_rates, outcomes
-from torchkb.bandits.policies.settings import Settings
+from torchkb.bandits.policies.scaled import Scaled
 from torchkb.bandits.protocol import History
-from torchkb.models.kernel_function import Kernel
+from torchkb.models.prior.user_kernel import KernelLike
 
 
 @dataclass(frozen=True, kw_only=True)
-class CorrelatedBeta(Settings):
+class CorrelatedBeta(Scaled):
     """Thompson sampling on the process of Goetschalckx, Poupart and Hoey (2011).
 
     A trial at x′ counts as k(x, x′) of a trial at x, for a `kernel` with values in [0, 1]. This
@@ -23,7 +23,7 @@ class CorrelatedBeta(Settings):
     `scale` are as in `BetaThompson`.
     """
 
-    kernel: Kernel
+    kernel: KernelLike
     prior: float = 1.0
 
     def indices(self, history: History) -> Iterator[Tensor]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchkb.bandits.kernels import rows
 from torchkb.bandits.linear import apply, design, whiten
-from torchkb.bandits.policies.settings import Settings
+from torchkb.bandits.policies.scaled import Scaled
 from torchkb.bandits.protocol import History
 from torchkb.numerics.links import LINKS
 
@@ -17,7 +17,7 @@ _STEPS = 200
 
 
 @dataclass(frozen=True, kw_only=True)
-class ECOLog(Settings):
+class ECOLog(Scaled):
     """The online logistic bandit of Faury, Abeille, Jun and Calauzènes (2022), with no warm-up.
 
     The rates are sigmoid(θᵀa), with ‖a‖ ≤ 1 and ‖θ‖ ≤ S = `norm_bound`. Each decision moves θ to

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchkb.bandits.kernels import rows
 from torchkb.bandits.linear import apply, design, whiten
-from torchkb.bandits.policies.settings import Settings
+from torchkb.bandits.policies.scaled import Scaled
 from torchkb.bandits.protocol import History
 from torchkb.numerics.links import mean_function
 
@@ -19,7 +19,7 @@ _TOLERANCE = 1e-3  # the misfit is in units of one trial's standard deviation
 
 
 @dataclass(frozen=True, kw_only=True)
-class GLMUCB(Settings):
+class GLMUCB(Scaled):
     """The index μ(θ̂ᵀa) + ρ(t) √(aᵀV⁻¹a) of Filippi, Cappé, Garivier and Szepesvári (2010).
 
     The means are μ(θᵀa), with μ the "logit", "probit" or "identity" `link`, features in [−1, 1]

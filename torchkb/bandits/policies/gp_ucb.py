@@ -7,21 +7,21 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from torchkb.bandits.kernels import gram
-from torchkb.bandits.policies.settings import Settings
+from torchkb.bandits.policies.scaled import Scaled
 from torchkb.bandits.protocol import History
 from torchkb.bandits.regression import Regression
-from torchkb.models.kernel_function import Kernel
+from torchkb.models.prior.user_kernel import KernelLike
 
 
 @dataclass(frozen=True, kw_only=True)
-class GPUCB(Settings):
+class GPUCB(Scaled):
     """The index μ + √β s of Srinivas, Krause, Kakade and Seeger (2010, Theorem 1).
 
     The means are a draw of a zero-mean GP with covariance `kernel`, the noise variance is σ², and
     β = 2 log(K t² π² / 6δ) at decision t.
     """
 
-    kernel: Kernel
+    kernel: KernelLike
     delta: float = 0.1
 
     def indices(self, history: History) -> Iterator[Tensor]:

@@ -9,14 +9,14 @@ from torch import Tensor
 
 from torchkb.bandits.kernels import by_kernel_matrix, rows
 from torchkb.bandits.linear import apply
-from torchkb.bandits.policies.settings import Settings
+from torchkb.bandits.policies.scaled import Scaled
 from torchkb.bandits.protocol import History
 from torchkb.confidence.ball import Ball, Gram
 from torchkb.confidence.coordinates import Coordinates
-from torchkb.confidence.interior import Program
+from torchkb.confidence.interior import ConicProgram
 from torchkb.confidence.losses import LOSSES
 from torchkb.confidence.solver import Solver, most_likely
-from torchkb.models.kernel_function import Kernel
+from torchkb.models.prior.user_kernel import KernelLike
 from torchkb.numerics.kl import bernoulli_kl
 
 _TOLERANCE, _STEPS = 0.01, 25  # of the search for each alternative
@@ -35,7 +35,7 @@ class _Plan(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GravesLaiTracking(Settings):
+class GravesLaiTracking(Scaled):
     """Play the leader, unless an alternative with another best arm is still plausible. Then play
     the arm that tells most against such alternatives for its regret, however poor it is.
 
@@ -53,7 +53,7 @@ class GravesLaiTracking(Settings):
             share.
     """
 
-    kernel: Kernel
+    kernel: KernelLike
     norm_bound: float | Tensor = 1.0
     center: Any = None
     refresh: float = 0.1
@@ -93,7 +93,7 @@ def _solve(ball: Ball, arms: Tensor, successes: Tensor, trials: Tensor, level: f
     loss, gram, failures = LOSSES["identity"], Gram(ball, arms), trials - successes
     zeros = torch.zeros_like(trials)
     center = ball.center(arms).detach().expand_as(trials)
-    program = Program(successes, failures, zeros, zeros + 1, center, zeros[:, :1], ball.radius)
+    program = ConicProgram(successes, failures, zeros, zeros + 1, center, zeros[:, :1], ball.radius)
     rates = most_likely(loss, Coordinates(gram, floor=0), program).z
     least_loss = loss(rates, successes, failures).sum(-1, keepdim=True)
     best, leader = rates.max(-1, keepdim=True)

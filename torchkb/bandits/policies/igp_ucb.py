@@ -9,15 +9,15 @@ from torch import Tensor
 
 from torchkb.bandits.information import greedy_information_gain
 from torchkb.bandits.kernels import gram
-from torchkb.bandits.policies.settings import Settings
+from torchkb.bandits.policies.scaled import Scaled
 from torchkb.bandits.protocol import History
 from torchkb.bandits.regression import Regression
 from torchkb.confidence.ridge import igp_width
-from torchkb.models.kernel_function import Kernel
+from torchkb.models.prior.user_kernel import KernelLike
 
 
 @dataclass(frozen=True, kw_only=True)
-class IGPUCB(Settings):
+class IGPUCB(Scaled):
     """The index μ + β s of Chowdhury and Gopalan (2017), for means of RKHS norm ≤ `norm_bound`.
 
     μ and s come from kernel ridge regression at ridge 1 + 2/T, and
@@ -25,7 +25,7 @@ class IGPUCB(Settings):
     proof allows in place of the maximum.
     """
 
-    kernel: Kernel
+    kernel: KernelLike
     norm_bound: float = 1.0
     delta: float = 0.05
 

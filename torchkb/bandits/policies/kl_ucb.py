@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchkb.bandits.policies.settings import Settings
+from torchkb.bandits.policies.scaled import Scaled
 from torchkb.bandits.protocol import History
 from torchkb.numerics.kl import kl_upper_logit
 
 
 @dataclass(frozen=True, kw_only=True)
-class KLUCB(Settings):
+class KLUCB(Scaled):
     """The index max {q : N d(p̂, q) ≤ level} of Garivier and Cappé (2011).
 
     The level is `scale` · (log t + `loglog` · log log t). Their theorem takes `loglog=3`; the

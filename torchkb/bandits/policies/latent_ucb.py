@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from torchkb.bandits.policies.classifier import each_runs_arms, trackers
-from torchkb.bandits.policies.settings import Settings
+from torchkb.bandits.policies.scaled import Scaled
 from torchkb.bandits.protocol import History
 
 
 @dataclass(frozen=True, kw_only=True)
-class LatentUCB(Settings):
+class LatentUCB(Scaled):
     """The index m + √(2 · scale · log t · v), for the latent's posterior N(m, v)."""
 
     def indices(self, history: History) -> Iterator[Tensor]:

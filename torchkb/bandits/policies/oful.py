@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from torchkb.bandits.linear import apply, design, whiten
-from torchkb.bandits.policies.settings import Settings
+from torchkb.bandits.policies.scaled import Scaled
 from torchkb.bandits.protocol import History
 
 
 @dataclass(frozen=True, kw_only=True)
-class OFUL(Settings):
+class OFUL(Scaled):
     """Optimism over the ellipsoid of Abbasi-Yadkori, Pál and Szepesvári (2011, Theorem 2).
 
     The means are θᵀa with ‖θ‖ ≤ `norm_bound`; append a constant feature for an intercept. With

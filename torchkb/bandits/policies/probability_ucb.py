@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from torchkb.bandits.policies.classifier import each_runs_arms, trackers
-from torchkb.bandits.policies.settings import Settings
+from torchkb.bandits.policies.scaled import Scaled
 from torchkb.bandits.protocol import History
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProbabilityUCB(Settings):
+class ProbabilityUCB(Scaled):
     """The index E[f] + √(2 · scale · log t · Var[f]), under the posterior of the rate f."""
 
     def indices(self, history: History) -> Iterator[Tensor]:

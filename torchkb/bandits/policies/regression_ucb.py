@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from torchkb.bandits.kernels import distances, gram, played, rows
-from torchkb.bandits.policies.settings import Settings
+from torchkb.bandits.policies.scaled import Scaled
 from torchkb.bandits.protocol import History
 from torchkb.bandits.regression import Regression
-from torchkb.models.kernel_function import Kernel
+from torchkb.models.prior.user_kernel import KernelLike
 
 # Lengthscales are for the unit square; amplitudes are variances, in units of the noise's.
 _LENGTHSCALES = (0.025, 0.05, 0.1, 0.15, 0.22, 0.33, 0.5, 1.0)
@@ -21,7 +21,7 @@ _REFIT_GROWTH = 1.3
 
 
 @dataclass(frozen=True, kw_only=True)
-class RegressionUCB(Settings):
+class RegressionUCB(Scaled):
     """The index μ + √(2 · scale · log t) s of a GP with mean p̄ and noise variance p̄ (1 − p̄).
 
     p̄ is the pooled rate, with half a success and half a failure added. `kernel` is the prior
@@ -29,7 +29,7 @@ class RegressionUCB(Settings):
     probable lengthscale and amplitude on a grid, under weak priors for features in the unit cube.
     """
 
-    kernel: Kernel | None = None
+    kernel: KernelLike | None = None
 
     def indices(self, history: History) -> Iterator[Tensor]:
         history.require_bernoulli(self)

@@ -8,12 +8,12 @@ from torch import Tensor
 from torch.distributions import Beta
 
 from torchkb.bandits.policies.beta_thompson import draw_rates, outcomes
-from torchkb.bandits.policies.settings import Settings
+from torchkb.bandits.policies.scaled import Scaled
 from torchkb.bandits.protocol import History
 
 
 @dataclass(frozen=True, kw_only=True)
-class SmoothBeta(Settings):
+class SmoothBeta(Scaled):
     """Thompson sampling on the process of Rolland, Kavis, Immer, Singla and Cevher (2019).
 
     After n trials, each point pools those within `radius` · n^(−1 / (d + 2)) of it in every

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from torchkb.bandits.kernels import distances, played, rows
-from torchkb.bandits.policies.settings import Settings
+from torchkb.bandits.policies.scaled import Scaled
 from torchkb.bandits.protocol import History
 
 
 @dataclass(frozen=True, kw_only=True)
-class Zooming(Settings):
+class Zooming(Scaled):
     """Kleinberg, Slivkins and Upfal (2008), for means that change by at most `lipschitz` (a
     number, or one for each run) per unit of Euclidean distance.
 

@@ -12,19 +12,20 @@ from ax.generators.torch.botorch_modular.surrogate import ModelConfig, Surrogate
 
 from torchkb.acquisition import qKLUCB
 from torchkb.acquisition.answer import merit
-from torchkb.engine import Recommendation, Settings
+from torchkb.answers.recommendation import Recommendation
+from torchkb.engine.policy.opening import Opening
 from torchkb.integrations.ax.errors import ErrorAwareSpec, Errors, points
 from torchkb.integrations.ax.goal import check_goal
 from torchkb.integrations.ax.parts import ReplicatingAcquisition
 from torchkb.models import BernoulliGP
-from torchkb.models.negated import NegatedProcess
-from torchkb.study.counts import read_counts
+from torchkb.models.outcomes.counts import read_counts
+from torchkb.models.posterior.derived import NegatedProcess
 
 _NODE = "torchkb"
 
 
 def configure(
-    client: Client, *, trials: int = 1, initial: int = Settings.opening, seed: int | None = None
+    client: Client, *, trials: int = 1, initial: int = Opening.count, seed: int | None = None
 ) -> None:
     """Have `client` open with Sobol points, then use `BernoulliGP` and `qKLUCB`.
 

@@ -6,7 +6,7 @@ either: (0.5, 0.05) is 200 of 400, or 50 of 100. `counts` marks those in the nin
 
 import math
 
-from torchkb.study.counts import read_counts
+from torchkb.models.outcomes.counts import read_counts
 
 _MARK = 1e-9
 _ROUNDING = 2e-10  # Ax's JSON keeps ten decimals

@@ -17,12 +17,12 @@ from ax.storage.json_store.registry import CORE_DECODER_REGISTRY, CORE_ENCODER_R
 from ax.utils.common.constants import Keys
 from torch import Tensor
 
-from torchkb.acquisition.choices import Choices
-from torchkb.acquisition.region import Predicate
+from torchkb.acquisition.search.choices import Choices
+from torchkb.acquisition.search.region import Predicate
 from torchkb.engine.feasibility import Feasibility
 from torchkb.integrations.ax.goal import check_goal
-from torchkb.models.effects.rows import RowEffect
-from torchkb.models.specification import Specification
+from torchkb.models.prior.effects.rows import RowEffect
+from torchkb.models.prior.specification import Specification
 
 OPTION = "torchkb_errors"
 _SAME = 1e-3  # in the unit cube: an arm so near an abandoned one is that one again
@@ -48,7 +48,7 @@ class Errors:
             return None
         bounds = errors.new_tensor(adapter.generator.search_space_digest.bounds).T
         surrogate = adapter.generator.surrogate
-        return cls(surrogate.Xs[0], errors, abandoned, bounds, surrogate.model.model.specification)
+        return cls(surrogate.Xs[0], errors, abandoned, bounds, surrogate.model.specification)
 
     def rule(self, pool: Tensor, for_answers: bool = False) -> Predicate:
         """What may be chosen, where `n x d` points stand for all that Ax allows.

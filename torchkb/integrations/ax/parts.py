@@ -23,9 +23,9 @@ from torchkb.domains.space import MAX_LISTED
 from torchkb.integrations.ax.counting import trials_of
 from torchkb.integrations.ax.errors import OPTION
 from torchkb.models import BernoulliGP
-from torchkb.models.effects_kernel import EffectsKernel
-from torchkb.models.inputs import Category, Input, Number
-from torchkb.models.specification import Specification, default_specification
+from torchkb.models.data.layout import Category, Input, Number
+from torchkb.models.prior.effects_kernel import EffectsKernel
+from torchkb.models.prior.specification import Specification, default_specification
 
 _POOL = 256  # points from all over the space, and twice as many near those that were tried
 

@@ -12,12 +12,14 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import FrozenTrial, TrialState
 
+from torchkb.answers import findings, recommendation
+from torchkb.answers.recommendation import Recommendation
 from torchkb.domains import Integer
-from torchkb.engine import Recommendation, Scope, findings, questions
+from torchkb.engine import Scope
 from torchkb.integrations.optuna.axes import axes_of
 from torchkb.integrations.optuna.branches import with_conditions
-from torchkb.integrations.optuna.trial_engine import CONSTRAINTS, PLAN, Outcomes, TrialEngine
-from torchkb.models.data import MAX_TRIALS
+from torchkb.integrations.optuna.trial_engine import CONSTRAINTS, PLAN, TrialEngine, ValueReader
+from torchkb.models.data.arguments import MAX_TRIALS
 from torchkb.numerics.checks import whole
 
 _LOCK = threading.Lock()  # not the sampler's own, since Optuna users pickle samplers
@@ -135,7 +137,7 @@ class KLUCBSampler(optuna.samplers.BaseSampler):
     ) -> TrialEngine:
         """The last engine if it still serves, or else a new one."""
         axes, synced = with_conditions(axes_of(trials, now), trials, asked), self._synced
-        outcomes, maximize = Outcomes(self.trials, self.fractional), _maximizes(study)
+        outcomes, maximize = ValueReader(self.trials, self.fractional), _maximizes(study)
         wanted = _modelled(axes), outcomes, maximize
         is_alike = synced and wanted == (
             _modelled(synced.axes),
@@ -169,7 +171,7 @@ def best(
     _check_one_objective(study)
     sampler, fixed = _unwrapped(study.sampler)
     ours = sampler if isinstance(sampler, KLUCBSampler) else KLUCBSampler()
-    outcomes = Outcomes(
+    outcomes = ValueReader(
         ours.trials if trials is None else whole("trials", trials, 1, MAX_TRIALS),
         ours.fractional if fractional is None else bool(fractional),
     )
@@ -185,11 +187,11 @@ def best(
     findings.warn_if_unmodelled(synced.engine, stacklevel=2)
     if any(axis.dependent for axis in synced.axes.values()):
         tried = [synced.setting(trial) for trial in done]
-        found = questions.recommend(synced.engine, coverage, Scope(among=tried))
+        found = recommendation.recommend(synced.engine, coverage, Scope(among=tried))
         return replace(
             found, params=dict(done[[s.params for s in tried].index(found.params)].params)
         )
-    found = questions.recommend(synced.holding(synced.numbers(fixed)), coverage)
+    found = recommendation.recommend(synced.holding(synced.numbers(fixed)), coverage)
     params = {name: value for trial in done for name, value in trial.params.items()}  # constants
     params = {n: value for n, value in params.items() if n in found.params or n not in axes}
     params |= {

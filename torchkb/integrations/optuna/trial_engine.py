@@ -9,7 +9,8 @@ import numpy as np
 from optuna.trial import FrozenTrial, TrialState
 
 from torchkb.domains import Choice, Parameter, Setting, Space
-from torchkb.engine import Engine, Result, strategies
+from torchkb.engine import Engine, Result
+from torchkb.engine.policy import strategies
 from torchkb.integrations.optuna.axes import Axis
 
 PLAN = "torchkb:plan"  # the system attribute that holds all that was suggested for a trial
@@ -17,7 +18,7 @@ CONSTRAINTS = "constraints"  # and the one in which Optuna keeps the values of a
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class ValueReader:
     """How a trial's value is read: as the share of so many `trials`."""
 
     trials: int
@@ -63,14 +64,14 @@ class TrialEngine:
     """`engine` knows the finished trials in `seen`, which has a stamp for each one's number."""
 
     axes: dict[str, Axis]
-    outcomes: Outcomes
+    outcomes: ValueReader
     engine: Engine
     seen: dict[int, Any] = field(default_factory=dict)
     errors: dict[int, Setting] = field(default_factory=dict)
 
     @classmethod
     def new(
-        cls, axes: dict[str, Axis], outcomes: Outcomes, maximize: bool, seed: int
+        cls, axes: dict[str, Axis], outcomes: ValueReader, maximize: bool, seed: int
     ) -> "TrialEngine":
         """With no trials. A space of constants gets one parameter, which has one value."""
         parameters = {name: axis.parameter for name, axis in axes.items()} or {"": Choice([0])}

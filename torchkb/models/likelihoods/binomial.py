@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchkb.models.data import check_successes
-from torchkb.models.likelihood import Likelihood, Runs
-from torchkb.models.rate import Rate
+from torchkb.models.likelihoods.likelihood import Likelihood, Runs
+from torchkb.models.likelihoods.rate import Rate
+from torchkb.numerics.checks import check_successes
 from torchkb.numerics.links import LINKS, Expected, Link
 
 #: The prior of the floor, and of the ceiling, is as if they had not shown in so many trials.

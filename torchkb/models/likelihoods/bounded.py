@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from torchkb.models.likelihoods.binomial import Binomial
-from torchkb.models.rate import BoundedRate, Rate
+from torchkb.models.likelihoods.rate import BoundedRate, Rate
 from torchkb.numerics.bounded_link import BoundedLink
 from torchkb.numerics.links import LINKS
 

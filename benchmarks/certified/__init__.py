@@ -1,0 +1,1 @@
+"""Do the proved bounds hold, and what do they cost?"""

@@ -1,0 +1,1 @@
+"""Problems that several benchmarks share."""

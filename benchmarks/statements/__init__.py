@@ -1,0 +1,1 @@
+"""Are estimates, intervals and verdicts to be believed?"""

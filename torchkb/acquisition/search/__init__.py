@@ -1,0 +1,1 @@
+"""Regions, and the search for an acquisition function's maximum over one."""

@@ -1,0 +1,1 @@
+"""What an engine's results say. Nothing here changes it."""

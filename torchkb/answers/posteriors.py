@@ -1,0 +1,79 @@
+"""An engine's posterior over the chosen columns alone.
+
+Whatever part of the context is not given is averaged over, as often as it was told.
+"""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchkb.answers.contexts import averaged
+from torchkb.engine.engine import Engine
+from torchkb.models.posterior.derived import RelativeProcess
+from torchkb.models.posterior.process import PosteriorProcess, SparseProcess
+from torchkb.models.stated.mixture import Mixture
+
+_SEARCHED, _REPORTED = 16, 512  # contexts that stand for all, in a search and in a stated rate
+_AVERAGED = 128  # settings that stand for all, in the average that a duel is stated against
+
+
+def process_in(engine: Engine, context: Mapping[str, Any]) -> PosteriorProcess:
+    """The fitted shape of `mixture_in`, by itself."""
+    return _for_ranking(engine, context, engine.tracker.fitted.process())
+
+
+def mixture_in(engine: Engine, context: Mapping[str, Any]) -> Mixture:
+    """The posterior that ranks settings, over the chosen columns alone.
+
+    In duels it is against the settings that have played, since they are the best known.
+    """
+    return engine.shapes.mixture(partial(_for_ranking, engine, context))
+
+
+def stated_mixture(engine: Engine, context: Mapping[str, Any]) -> Mixture:
+    """The posterior whose rates are reported. In duels it is against the start, or the average."""
+    return engine.shapes.mixture(partial(_for_stating, engine, context))
+
+
+def plays_the_average(engine: Engine) -> bool:
+    """Whether a rate is the chance to beat a setting of average strength."""
+    return engine.outcome.has_rival and engine.start is None
+
+
+def _for_ranking(
+    engine: Engine, context: Mapping[str, Any], whole: SparseProcess
+) -> PosteriorProcess:
+    process = _averaged(engine, context, whole, _SEARCHED)
+    return engine.outcome.for_ranking(process, engine.tracker.fitted.train_trials)
+
+
+def _for_stating(
+    engine: Engine, context: Mapping[str, Any], whole: SparseProcess
+) -> PosteriorProcess:
+    if not plays_the_average(engine):
+        return _averaged(engine, context, whole, _REPORTED)
+    settings = engine.eligible.region.spread(_AVERAGED, 0)
+    process = _averaged(engine, context, whole, _REPORTED // 16)
+    return RelativeProcess(process, settings, torch.ones_like(settings[:, 0]))
+
+
+def _averaged(
+    engine: Engine, context: Mapping[str, Any], whole: SparseProcess, most: int
+) -> PosteriorProcess:
+    """On average over at `most` so many contexts."""
+    if not engine.inputs.context:
+        return whole
+    results = engine.tracker.results
+    contexts, trials = results.X[:, engine.domain.width :], results.trials
+    if len(context) == len(engine.inputs.observed):
+        contexts, trials = contexts.new_zeros(1, contexts.shape[-1]), trials.new_ones(1)
+    else:
+        engine.require_results("average over")
+    return averaged(whole, in_context(engine, contexts, context), trials, most)
+
+
+def in_context(engine: Engine, contexts: Tensor, known: Mapping[str, Any]) -> Tensor:
+    return contexts.new_tensor(engine.inputs.in_context(contexts.cpu().numpy(), known))

@@ -1,0 +1,168 @@
+"""The best settings, and how sure that is, in the user's settings and rates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchkb.acquisition.answer import (
+    answer,
+    contenders,
+    merit,
+    nearest_to_start,
+    sure_gain,
+)
+from torchkb.acquisition.search.choices import Choices, LazyChoices
+from torchkb.acquisition.search.region import EmptyRegion
+from torchkb.acquisition.search.restricted import none_of
+from torchkb.answers import stopping
+from torchkb.answers.improvement import Improvement, difference
+from torchkb.answers.posteriors import (
+    in_context,
+    mixture_in,
+    process_in,
+    stated_mixture,
+)
+from torchkb.answers.ranking import ranked
+from torchkb.answers.rates import predict
+from torchkb.domains import Setting
+from torchkb.engine.engine import Engine
+from torchkb.engine.scope import EVERYTHING, Scope
+from torchkb.models.data.layout import layout_of
+from torchkb.models.data.rows import merge, rounded, same_rows
+from torchkb.models.posterior.process import PosteriorProcess
+from torchkb.numerics.checks import probability
+
+_RIVALS_IN_CONTEXT = 192
+_SPARE = 256  # further rows on a shortlist
+_BETTER = 0.9  # the least stated chance that an answer beats the start
+
+
+@dataclass(frozen=True, slots=True)
+class Recommendation:
+    """A setting, with the posterior mean of its success rate and a Bayesian credible interval.
+
+    `trials` is how many it has had itself. If that is 0, its rate rests on other settings' results.
+    """
+
+    params: dict[str, Any] = field(hash=False)
+    index: int | None
+    mean: float
+    lower: float
+    upper: float
+    trials: int = 0
+
+
+def recommend(engine: Engine, coverage: float, scope: Scope = EVERYTHING) -> Recommendation:
+    """The answer."""
+    return describe(engine, answer_point(engine, "recommend", scope)[None], coverage, scope)[0]
+
+
+def answer_point(engine: Engine, purpose: str, scope: Scope = EVERYTHING) -> Tensor:
+    """The answer as a point (`d`) of the chosen columns. `purpose` is for the error if none is."""
+    engine.require_results(purpose)
+    mixture, (region, start) = mixture_in(engine, scope.context), engine.region(scope, True)
+    if start is None:
+        return contenders(mixture, region, None)[0]
+    eligible, safe = engine.eligible_in(scope), engine.safe(scope, for_answers=True)
+    owners = layout_of(engine.tracker.specification.inputs, start.device).owners[: len(start)]
+
+    def allows(X: Tensor) -> Tensor:
+        return eligible.contains(X) if safe is None else eligible.contains(X) & safe(X)
+
+    process = mixture.fitted
+    point = nearest_to_start(process, answer(process, region, start), start, owners, allows)
+    points = merge(contenders(mixture, region, point))[0]
+    for point in points[sure_gain(process, start, points) > 0]:
+        if difference(mixture, point, start, 0.95).probability >= _BETTER:
+            return point
+    return start
+
+
+def top(
+    engine: Engine, count: int, coverage: float, scope: Scope, pending: Sequence[Setting] = ()
+) -> list[Recommendation]:
+    """Up to `count` answers: `recommend`'s, and then others by their intervals' worse ends."""
+    engine.require_results("recommend")
+    if not scope.repeat:
+        return _top_untried(engine, count, coverage, scope, pending)
+    mixture, region = mixture_in(engine, scope.context), engine.region(scope, True)[0]
+    first = answer_point(engine, "recommend", scope).unsqueeze(0)
+    if isinstance(region, Choices | LazyChoices):
+        points = merge(torch.cat([first, contenders(mixture, region, None, count)]))[0][:count]
+    else:
+        points = ranked(merit(mixture), region, count, first, mixture.fitted.train_X)
+    # Apart, so that the first is `recommend`'s to the last digit.
+    rest = describe(engine, points[1:], coverage, scope) if len(points) > 1 else []
+    rest.sort(key=lambda one: -one.lower if engine.maximize else one.upper)
+    return describe(engine, first, coverage, scope) + rest
+
+
+def probability_best(engine: Engine, epsilon: float, scope: Scope = EVERYTHING) -> float:
+    """The probability that no setting beats the answer by more than `epsilon`."""
+    leader, mixture = answer_point(engine, "compare", scope), mixture_in(engine, scope.context)
+    random = np.random.default_rng(engine.seed)
+    pool = engine.region(scope)[0].cover(leader, mixture.fitted.train_X, 2048, random)
+    fewer = [_RIVALS_IN_CONTEXT] if len(scope.context) < len(engine.inputs.observed) else []
+    return stopping.probability_best(mixture, leader, pool, epsilon, random, *fewer)
+
+
+def improvement(
+    engine: Engine, of: Setting | None, than: Setting, coverage: float, scope: Scope = EVERYTHING
+) -> Improvement:
+    """How much better the rate `of` one setting is `than` another's. None is the answer."""
+    coverage, eligible = probability("coverage", coverage, closed=False), engine.eligible_in(scope)
+    engine.require_results("compare")
+    if of is None:
+        (of,) = eligible.decode(answer_point(engine, "compare", scope).unsqueeze(0))
+    new, old = eligible.encode([of, than])
+    return difference(stated_mixture(engine, scope.context), new, old, coverage)
+
+
+def describe(engine: Engine, X: Tensor, coverage: float, scope: Scope) -> list[Recommendation]:
+    """The settings and rates of `n x d` points of the chosen columns."""
+    results = engine.tracker.results
+    chosen, contexts = results.played.tensor_split([engine.domain.width], -1)
+    is_same = same_rows(rounded(X), rounded(chosen))
+    is_here = (contexts == in_context(engine, contexts, scope.context)).all(-1)
+    of_each_side = results.trials.repeat_interleave(len(chosen) // len(results))
+    trials = ((is_same & is_here).to(X) @ of_each_side).long().tolist()
+
+    # Decoding may change a number's last digit, so a tried setting is returned as it was told.
+    settings, (was_told, places) = engine.eligible_in(scope).decode(X), is_same.max(-1)
+    for index, place in enumerate(places.where(was_told, -1).tolist()):
+        if place >= 0 and settings[index].row is None:
+            settings[index] = engine.played[place]
+    settings = [setting._replace(context=scope.context) for setting in settings]
+    rates = torch.stack(predict(engine, settings, coverage)[:3], -1).tolist()
+    return [
+        Recommendation(dict(setting.params), setting.row, mean, lower, upper, count)
+        for setting, (mean, lower, upper), count in zip(settings, rates, trials, strict=True)
+    ]
+
+
+def _top_untried(
+    engine: Engine, count: int, coverage: float, scope: Scope, pending: Sequence[Setting]
+) -> list[Recommendation]:
+    """By their mean rates."""
+    process = process_in(engine, scope.context)
+    taken = torch.cat([engine.tracker.results.played, engine.encode(pending)])
+    chosen, contexts = taken.tensor_split([engine.domain.width], -1)
+    here = (contexts == in_context(engine, contexts, scope.context)).all(-1)
+    try:
+        rest = engine.region(scope)[0].where(none_of(chosen[here]))
+    except EmptyRegion:
+        return []
+    # The fitted shape is quick to read, so it makes a shortlist of a finite set.
+    listed = count + _SPARE * isinstance(rest, Choices | LazyChoices)
+    points = ranked(partial(_log_odds, process), rest, listed, chosen[:0], process.train_X)
+    found = describe(engine, points, coverage, scope)
+    return sorted(found, key=lambda one: -one.mean if engine.maximize else one.mean)[:count]
+
+
+def _log_odds(process: PosteriorProcess, X: Tensor) -> Tensor:
+    return process.link.moments(*process.marginals(X))[0]

@@ -1,0 +1,59 @@
+"""How sure the model is that its leader is within epsilon of the best.
+
+All of this is Bayesian: it is as good as the model's priors.
+"""
+
+import numpy as np
+import torch
+from linear_operator.utils.cholesky import psd_safe_cholesky
+from torch import Tensor
+
+from torchkb.models.stated.mixture import Mixture
+from torchkb.models.stated.prediction import beating
+
+_CHUNK = 4096
+_DRAWS = 2048
+_RIVALS = 1024  # in the joint draws
+_NEGLIGIBLE = 1e-6  # a chance
+
+
+@torch.no_grad()
+def probability_best(
+    mixture: Mixture,
+    leader: Tensor,
+    pool: Tensor,
+    epsilon: float,
+    random: np.random.Generator,
+    most_rivals: int = _RIVALS,
+) -> float:
+    """The probability that no row of `pool` (`n x d`) beats `leader` (`d`) by over `epsilon`."""
+    if not len(pool := pool[(pool != leader).any(-1)]):
+        return 1.0
+    mixture = mixture.steady()
+    link, own = mixture.fitted.link, mixture.at(leader[None])
+    low, median = own.quantiles(leader.new_tensor([-3.0, 0.0])).T
+
+    def chances_above(mixture: Mixture, bar: Tensor) -> Tensor:
+        return torch.cat([mixture.at(chunk).above(bar) for chunk in pool.split(_CHUNK)])
+
+    unsurprised = 1.0
+    if mixture.doubts and not mixture.doubts.tried.is_finite:
+        # In a box a surprise is a further peak, which the pool's points would count many times.
+        whole, mixture, bar = mixture, mixture.without_surprises(), beating(link, median, epsilon)
+        surprises = chances_above(whole, bar) - chances_above(mixture, bar)
+        unsurprised = float(1 - surprises.max().relu())
+    chances = chances_above(mixture, beating(link, low, epsilon))
+    # Drawn in proportion to their chances, as the top ones may all be neighbours.
+    keys = chances.log() + pool.new_tensor(random.gumbel(size=len(pool)))
+    rivals = keys.topk(min(most_rivals, int((chances > _NEGLIGIBLE).sum()))).indices
+    X = torch.cat([leader[None], pool[rivals]])
+    sure = 0.0
+    for shape, count in enumerate(counts := (_DRAWS * mixture.weights).round().long().tolist()):
+        if count:
+            noise = pool.new_tensor(random.standard_normal((count, len(X))))
+            given = mixture.given(shape)
+            scores = noise @ psd_safe_cholesky(given.correlation(X)).mT
+            # One call of the link: two may round differently, and the leader would beat itself.
+            rates = mixture.rate(given.at(X).draws(scores))
+            sure += float((rates.amax(-1) - rates[:, 0] <= epsilon).sum())
+    return unsurprised * sure / sum(counts)

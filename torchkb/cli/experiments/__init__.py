@@ -1,0 +1,1 @@
+"""From sheets to a study, and from its suggestions to a plate."""

@@ -1,0 +1,133 @@
+"""The numbers that the report's charts draw. Most are drawn in HTML, which fits any screen."""
+
+import base64
+import io
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from torchkb.answers.sensitivity import Effect, Share
+from torchkb.cli.experiments.validation import HeldOut
+from torchkb.domains import Choice
+from torchkb.study import Recommendation, Study
+
+_LEVELS = 12  # of an input, that are listed
+_FEW_NUMBERS = 6  # an input with no more values is listed, and not drawn as a curve
+_DPI = 144
+
+
+class Estimate(NamedTuple):
+    value: Any
+    mean: float
+    lower: float
+    upper: float
+
+
+class Panel(NamedTuple):
+    """An input's average effect.
+
+    Attributes:
+        places: Of each level along a curve, from 0 to 1. None if the levels are listed.
+        left_out: How many levels lie between the first and the last, which are listed.
+    """
+
+    name: str
+    share: Share
+    levels: list[Estimate]
+    places: list[float] | None
+    is_log: bool = False
+    left_out: int = 0
+
+
+class Picture(NamedTuple):
+    png: str  # in base64
+    caption: str
+
+
+def effect(study: Study, name: str, found: Effect, in_time: bool) -> Panel:
+    """Labels come best first, unless they are batches `in_time`."""
+    kind = {**study.domain.parameters, **study.inputs.observed}[name]
+    levels = [Estimate(*parts) for parts in zip(*found[:4], strict=True)]
+    if isinstance(kind, Choice):
+        if not in_time:
+            levels.sort(key=lambda level: level.mean, reverse=study.maximize)
+        left_out = max(0, len(levels) - _LEVELS)
+        del levels[_LEVELS // 2 : _LEVELS // 2 + left_out]
+        return Panel(name, found.share, levels, None, left_out=left_out)
+    if len(levels) <= _FEW_NUMBERS:
+        return Panel(name, found.share, levels, None)
+    places = kind.encode(found.values)[:, 0]
+    return Panel(name, found.share, levels, [*(places - places[0]) / np.ptp(places)], kind.log)
+
+
+def shared_params(settings: Sequence[Recommendation]) -> dict[str, Any]:
+    """The values that several settings all have."""
+    first, *rest = (setting.params for setting in settings)
+    return dict(item for item in first.items() if rest and all(item in p.items() for p in rest))
+
+
+def values_in_words(values: Sequence[float]) -> str:
+    if len(values) <= 3:
+        return ", ".join(f"{value:.4g}" for value in values)
+    return f"median {statistics.median(values):.4g}, from {min(values):.4g} to {max(values):.4g}"
+
+
+def histogram(
+    values: Mapping[Any, Sequence[float]], limits: Sequence[float | None]
+) -> list[tuple[str, int]]:
+    """The range and the count of each bin. Each limit is an edge between two bins."""
+    every = np.array([value for own in values.values() for value in own])
+    if not np.isfinite(every).any():
+        return []
+    low, high = np.quantile(every[np.isfinite(every)], [0.02, 0.98])
+    steps = MaxNLocator(8, steps=[1, 2, 5, 10]).tick_values(low, high)[1:-1] if low < high else []
+    edges = sorted(
+        {float(f"{step:.10g}") for step in steps} | {limit for limit in limits if limit is not None}
+    )
+    counts = np.bincount(np.searchsorted(edges, every, side="right"), minlength=len(edges) + 1)
+    names = [f"{low:g} to under {high:g}" for low, high in pairwise(edges)]
+    names = [f"under {edges[0]:g}", *names, f"{edges[-1]:g} or more"]
+    return [*zip(names, counts.tolist(), strict=True)]
+
+
+def reliability(held_out: HeldOut) -> list[tuple[float, float, int]]:
+    """The predicted rate, the observed rate and the trials, in up to five ranges of prediction."""
+    successes, trials, rates = held_out[:3]
+    bins = np.minimum(5 * rates // rates.max(), 4)
+    return [
+        (
+            float(np.average(rates[own], weights=trials[own])),
+            successes[own].sum() / trials[own].sum(),
+            int(trials[own].sum()),
+        )
+        for own in (bins == number for number in np.unique(bins))
+    ]
+
+
+def pictures(study: Study, names: Sequence[str], in_order: bool) -> Iterator[Picture]:
+    """Those that suit the study. `names` are its inputs, most important first."""
+    matplotlib.use("agg")  # No window is wanted, and there may be no screen.
+    from torchkb.plot import history, rates
+
+    chosen = [name for name in names if name in study.domain.parameters]
+    if len(chosen) == 1 and not isinstance(study.domain.parameters[chosen[0]], Choice):
+        yield _picture(rates.slices(study, chosen), "The success rate, with the results.")
+    # Under a context each cell is an average, which would take longer than all else.
+    has_surface = len(chosen) > 1 and not study.inputs.context
+    if has_surface and (figure := rates.mean_surface(study, *chosen[:2])):
+        yield _picture(figure, "The success rate over the two inputs that matter most.")
+    if in_order:
+        yield _picture(history.progress(study), "The settings in the order that they were tried.")
+
+
+def _picture(figure: Any, caption: str) -> Picture:
+    from matplotlib import pyplot
+
+    figure.savefig(content := io.BytesIO(), format="png", dpi=_DPI)
+    pyplot.close(figure)
+    return Picture(base64.b64encode(content.getvalue()).decode(), caption)

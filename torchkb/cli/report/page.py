@@ -1,0 +1,173 @@
+"""`torchkb report`."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+
+from torchkb.cli import formatting
+from torchkb.cli.experiments.load import findings, read_experiment
+from torchkb.cli.experiments.validation import Validation, validate, validate_sheet
+from torchkb.cli.files import replace_file
+from torchkb.cli.formatting import aligned, say
+from torchkb.cli.options import Options
+from torchkb.cli.report import charts
+from torchkb.cli.sheets.results import limits_in_words
+from torchkb.cli.verdicts import study_summary
+from torchkb.cli.verdicts.comparison import key, sides
+from torchkb.cli.verdicts.verdict import Verdict, chance_of, find_verdict, state_of
+from torchkb.study import EmptyRegion, ModelWarning, Recommendation, Study
+
+_TOP = 10  # settings in a list
+_NEGLIGIBLE = 0.02  # an input that surely explains less gets no chart
+
+Values = dict[tuple[Any, ...], list[float]]  # the measures, by setting
+
+
+class Source(NamedTuple):
+    """What the page needs of sheets, or of a study's file.
+
+    Attributes:
+        limits: A measure succeeds if it is at least the first and at most the second.
+    """
+
+    study: Study
+    summary: list[tuple[str, str]]
+    verdict: Verdict
+    validation: Validation
+    cautions: list[str]
+    values: Values
+    limits: tuple[float | None, float | None]
+    batch: str | None = None
+
+
+def write_report(paths: Sequence[Path], options: Options, output: Path) -> None:
+    """One page with no script and no link, from sheets or from a study's file."""
+    is_stored = _is_study_file(paths[0])
+    source = _from_study(paths, options) if is_stored else _from_sheets(paths, options)
+    study = source.study
+    say(*source.verdict.lines(), "", f"Read {', '.join(map(str, paths))}", *aligned(source.summary))
+    with warnings.catch_warnings(record=True, action="always", category=ModelWarning) as caught:
+        effects = study.effects() if study.domain.parameters else {}
+    cautions = source.cautions + [str(w.message) for w in caught if w.category is ModelWarning]
+    for caution in cautions:
+        warnings.warn(caution, stacklevel=1)
+    effects = dict(sorted(effects.items(), key=lambda item: -item[1].share))
+    negligible = [name for name, effect in effects.items() if effect.share.upper < _NEGLIGIBLE]
+    with warnings.catch_warnings(action="ignore"):  # The findings were shown above.
+        page = _template().render(
+            source._asdict(),
+            title=", ".join(path.name for path in paths),
+            results=study_summary.results(study),
+            goal="highest" if study.maximize else "lowest",
+            cautions=cautions,
+            rival=study_summary.usual_rival(
+                study, "the control" if options.control else "the start"
+            ),
+            best=study.top(_TOP),
+            untried=_untried(study),
+            seen=_seen(study),
+            histogram=charts.histogram(source.values, source.limits),
+            panels=[
+                charts.effect(study, name, effect, in_time=name == source.batch)
+                for name, effect in effects.items()
+                if name not in negligible
+            ],
+            negligible=negligible,
+            pictures=[*charts.pictures(study, [*effects], in_order=is_stored)],
+        )
+    replace_file(output, page.encode())
+    say("", f"Wrote {output}. Open it in a browser.")
+
+
+def _from_study(paths: Sequence[Path], options: Options) -> Source:
+    if len(paths) > 1 or options != Options():
+        raise ValueError(f"{paths[0]} is a whole study, and takes no other file or flag but -o.")
+    study = _with_results(Study(storage=paths[0]))
+    values: Values = defaultdict(list)
+    for record in study.history:
+        if record.status == "done" and record.values:
+            values[key(record.params)] += record.values
+    validation, header = validate(study), study_summary.header_of(study)
+    cautions = [] if validation.is_good else [validation.text]
+    limits = header.outcome.limits
+    target = header.plan.get("target") if header.plan["name"] == "threshold" else None
+    return Source(
+        study,
+        study_summary.study_lines(study),
+        find_verdict(study, target=target),
+        validation,
+        [*cautions, *map(str, study.check())],
+        values,
+        limits,
+    )
+
+
+def _from_sheets(paths: Sequence[Path], options: Options) -> Source:
+    experiment, cautions = read_experiment(paths, options)
+    study, batch = _with_results(experiment.study(experiment.tried)), experiment.conditions.batch
+    values: Values = defaultdict(list)
+    for row, value in experiment.outcomes.values.items():
+        values[key(experiment.settings[row])].append(value)
+    validation = validate_sheet(experiment, study)
+    if experiment.has_untried() and not validation.is_good:
+        cautions.append(validation.text)
+    return Source(
+        study,
+        experiment.summary(),
+        find_verdict(study, experiment.control, batch, options.target),
+        validation,
+        cautions + findings(experiment, study),
+        values,
+        (options.at_least, options.at_most),
+        batch,
+    )
+
+
+def _with_results(study: Study) -> Study:
+    if not study.total_trials:
+        raise ValueError("There are no results to report yet.")
+    return study
+
+
+def _is_study_file(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(15) == b"SQLite format 3"
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.globals.update(
+        text=formatting,
+        key=key,
+        chance_of=chance_of,
+        state_of=state_of,
+        charts=charts,
+        limits_in_words=limits_in_words,
+    )
+    return environment.from_string((resources.files(__package__) / "page.html").read_text("utf-8"))
+
+
+def _untried(study: Study) -> list[Recommendation]:
+    try:
+        return study.top(_TOP, untried=True) if study.domain.rows else []
+    except EmptyRegion:
+        return []
+
+
+def _seen(study: Study) -> dict[tuple[Any, ...], str]:
+    """The successes and trials at each setting that has any."""
+    totals: dict[tuple[Any, ...], tuple[float, int]] = {}
+    for record in study.history:
+        if record.status == "done":
+            wins = record.successes or 0, record.trials - (record.successes or 0)
+            for params, own in zip(sides(record), wins, strict=False):
+                won, trials = totals.get(key(params), (0, 0))
+                totals[key(params)] = won + own, trials + record.trials
+    return {own: f"{won:,.12g} of {trials:,}" for own, (won, trials) in totals.items()}

@@ -1,0 +1,1 @@
+"""From files to cells, and from cells to columns with roles."""

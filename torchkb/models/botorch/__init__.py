@@ -1,0 +1,1 @@
+"""What BoTorch and GPyTorch ask of a model."""

@@ -1,0 +1,1 @@
+"""Points, results and the layout of their columns."""

@@ -1,0 +1,1 @@
+"""Learning the hyperparameters and the window."""

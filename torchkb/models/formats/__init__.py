@@ -1,0 +1,1 @@
+"""A model's `state_dict`, in today's format and in earlier ones."""

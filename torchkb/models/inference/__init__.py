@@ -1,0 +1,1 @@
+"""Solving for the latent at given hyperparameters."""

@@ -1,0 +1,61 @@
+"""Checks of the successes and trials of one result."""
+
+from typing import Any
+
+from torchkb.models.data.arguments import MAX_TRIALS
+from torchkb.numerics.checks import is_number, plain, whole
+from torchkb.tables.cells import as_number, is_blank, parse_cell
+
+
+def read_counts(successes: Any, trials: Any) -> tuple[int, int]:
+    """Checked (successes, trials)."""
+    successes, trials = read_totals(successes, trials, fractional=False)
+    return int(successes), trials
+
+
+def read_totals(successes: Any, trials: Any, fractional: bool) -> tuple[float, int]:
+    """Checked (successes, trials). Successes are an int unless they are fractional."""
+    successes, trials = plain(successes), whole("trials", trials, 1, MAX_TRIALS)
+    successes = int(successes) if isinstance(successes, bool) else successes
+    name = f"With trials={trials}, successes"
+    if not fractional or (is_number(successes) and successes % 1 == 0):
+        return whole(name, successes, 0, trials), trials
+    if not (is_number(successes) and 0 <= successes <= trials * (1 + 1e-12)):  # a sum's rounding
+        raise ValueError(f"{name} must be a number from 0 to {trials}, not {successes!r}.")
+    return min(successes, trials), trials
+
+
+def fraction_advice(successes: Any, trials: int) -> str:
+    """Advice to append to an error, if `fractional=True` would have accepted the count."""
+    successes = plain(successes)
+    if is_number(successes) and 0 < successes < trials:
+        return " For draws or partial credit, make the Study with fractional=True."
+    return ""
+
+
+def read_cells(
+    successes: Any, trials: Any, trials_stated: bool, trials_is_input: bool, fractional: bool
+) -> tuple[float, int]:
+    """Checked (successes, trials) from cells, which may hold text such as "yes" or "12".
+
+    Yes is the result of a single trial. So is no, unless the caller passed `trials=`: then it
+    means that all of those trials failed.
+    """
+    if is_blank(successes):
+        raise ValueError(
+            f"successes must be a whole number, not {successes!r}. Leave out rows with no result."
+        )
+    trials = whole("trials", as_number(trials), 1, MAX_TRIALS)
+    value = successes if parse_cell(successes) is None else parse_cell(successes)
+    if isinstance(value, bool) and trials > 1 and (value or not trials_stated):
+        raise ValueError(
+            f"{successes!r} is the result of one trial, but there are {trials}. "
+            "Pass the number of successes, or trials=1."
+        )
+    try:
+        return read_totals(value, trials, fractional)
+    except ValueError as error:
+        advice = "Pass yes or no, true or false, or a count with its trials."
+        if trials_is_input:
+            advice = "The column 'trials' is a parameter here: pass trials=, or a column '_trials'."
+        raise ValueError(f"{error} {advice}{fraction_advice(value, trials)}") from None

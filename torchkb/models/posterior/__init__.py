@@ -1,0 +1,1 @@
+"""The fitted posterior as a value, and ways to read it."""

@@ -1,0 +1,1 @@
+"""Users' settings, tables and scopes, checked."""

@@ -1,0 +1,1 @@
+"""The loop behind `Study.optimize`, and where its calls run."""

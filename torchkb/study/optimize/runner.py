@@ -1,0 +1,266 @@
+"""The loop behind `Study.optimize`."""
+
+import inspect
+import math
+import time
+import traceback
+import warnings
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from torchkb.acquisition.lookahead import MAX_POINTS
+from torchkb.acquisition.search.restricted import Exhausted
+from torchkb.answers import recommendation
+from torchkb.models.outcomes.outcome import Tally
+from torchkb.numerics.caching import cached_property
+from torchkb.numerics.progress import progress_bar
+from torchkb.study.given.scopes import Contexts, read_scope
+from torchkb.study.optimize.executors import Calls, uninterrupted
+from torchkb.study.records import Suggestion
+from torchkb.study.store.ledger import Ledger, NewResult
+from torchkb.study.synced_engine import SyncedEngine
+
+_POLL = 0.2  # seconds between checks for other processes' results, and for Ctrl-C
+_CHECK_GROWTH = 1.05  # the stopping rule is checked whenever the trials grow by this factor
+
+
+@dataclass
+class Runner:
+    """Keeps `workers` trials under way until the study has `budget` of them."""
+
+    synced: SyncedEngine
+    objective: Callable[..., Any]
+    budget: int
+    trials: int
+    calls: Calls
+    workers: int | None  # None follows the executor's size
+    stop_probability: float | None
+    max_errors: int
+    contexts: Contexts | None
+
+    has_more: bool = True  # false once the contexts or the untried settings run out
+    in_flight: dict[Future, Suggestion] = field(default_factory=dict)
+    start_order: dict[int, int] = field(default_factory=dict)  # from record id to position
+    errors: dict[int, int] = field(default_factory=dict)  # from position to record id
+    lost: list[Suggestion] = field(default_factory=list)  # their worker died; to be restarted
+    restarted: set[int] = field(default_factory=set)
+    isolated: Suggestion | None = None  # no other call starts while this one is under way
+    next_check: float = 10
+    next_report: float = 0
+
+    def run(self, progress: bool) -> None:
+        """Run until done. On any exit, wait for the calls under way and record them."""
+        bar = progress_bar(progress, total=self.budget, initial=self._trials_done(), unit="trial")
+        with bar, self.synced.storage.runner() as name:
+            try:
+                while (done := self._trials_done()) < self.budget and not self._should_stop(done):
+                    self._report(bar, done)
+                    self._start(name)
+                    if not (self.in_flight or self.lost or self.has_more):
+                        break
+                    if not self.in_flight:
+                        time.sleep(_POLL)  # Other processes hold the rest of the budget.
+                    for future in self._finished():
+                        self._record(future, strict=True)
+            finally:
+                with closing(self.calls):
+                    self._drain(bar)
+                bar.update(self._trials_done() - bar.n)
+
+    def _trials_done(self) -> int:
+        return self.synced.engine().trials
+
+    def _claim(self, name: str, free: int) -> list[Suggestion]:
+        """Suggestions that fit the budget: first those of dead runners, then new ones."""
+        with self.synced.ledger(write=True) as ledger:
+            room, orphans = self._room_and_orphans(ledger)
+            work = orphans[: min(free, room)]
+            for suggestion in work:
+                ledger.claim(suggestion.id, name)
+        if len(work) == min(free, room) or not self.has_more:
+            return work
+
+        def count(ledger: Ledger) -> int:
+            return min(free - len(work), self._room_and_orphans(ledger)[0])
+
+        if self.contexts is None and self.synced.engine().strategy.repeats:
+            return work + self.synced.ask(self.trials, count, read_scope, name)
+        # Contexts or untried settings may run out, so ask for one suggestion at a time.
+        while len(work) < min(free, room):
+            with self.synced.ledger() as ledger:
+                number = ledger.next_id()
+            try:
+                context = self.contexts(number) if self.contexts else None
+                scope = partial(read_scope, context=context, complete=True)
+                new = self.synced.ask(self.trials, lambda at: min(1, count(at)), scope, name)
+            except (StopIteration, Exhausted):
+                self.has_more, new = False, []
+            if not new:
+                break
+            work += new
+        return work
+
+    def _room_and_orphans(self, ledger: Ledger) -> tuple[int, list[Suggestion]]:
+        """How many more calls the budget has room for, and the calls that dead runners left."""
+        owners = ledger.claimed()
+        alive = {name for name in {*owners.values()} if self.synced.storage.is_running(name)}
+        claimed = [r for r in ledger.records("pending") if r.id in owners]
+        under_way = sum(r.trials for r in claimed if owners[r.id] in alive)
+        left = self.budget - ledger.total_trials() - under_way
+        orphans: list[Suggestion] = [r for r in claimed if owners[r.id] not in alive]
+        return max(0, math.ceil(left / self.trials)), orphans
+
+    def _reclaim(self, name: str, free: int) -> list[Suggestion]:
+        """Calls to restart after their worker died.
+
+        If a death can take several calls with it, they run one at a time, so that a second death
+        identifies the call that caused it.
+        """
+        if not self.calls.isolates():
+            if self.in_flight:
+                return []
+            free, self.isolated = 1, self.lost[0]
+        with self.synced.ledger(write=True) as ledger:
+            work = [one for one in self.lost[:free] if ledger.is_pending(one.id)]
+            for suggestion in work:
+                ledger.claim(suggestion.id, name)
+        del self.lost[:free]
+        self.restarted.update(suggestion.id for suggestion in work)
+        return work
+
+    def _start(self, name: str) -> None:
+        free = min(self.workers or self.calls.size(), MAX_POINTS) - len(self.in_flight)
+        if free <= 0 or self.isolated in self.in_flight.values():
+            return
+        with uninterrupted():
+            suggestions = self._reclaim(name, free) if self.lost else self._claim(name, free)
+        for suggestion in suggestions:
+            self.start_order.setdefault(suggestion.id, len(self.start_order))
+            with nullcontext() if self.calls.blocks else uninterrupted():
+                self.in_flight[self.calls.start(self._call(suggestion))] = suggestion
+
+    def _call(self, suggestion: Suggestion) -> Callable[[], Any]:
+        context = [dict(suggestion.context)] if self.contexts else []
+        sides = [dict(side.params) for side in suggestion.setting.sides]
+        call = partial(self.objective, *sides, *context)
+        if self._first_seed is None:
+            return call
+        return partial(call, seed=(self._first_seed + suggestion.id) % 2**31)
+
+    @cached_property
+    def _first_seed(self) -> int | None:
+        """The seed of record 0, or None if the objective takes no seed. Others add their id."""
+        try:
+            parameters = [*inspect.signature(self.objective).parameters.values()]
+        except ValueError:  # as for some functions written in C
+            return None
+        further = parameters[1 + self.synced.header.outcome.has_rival + bool(self.contexts) :]
+        if not any(p.name == "seed" and p.default is p.empty for p in further):
+            return None
+        return int(np.random.SeedSequence(self.synced.header.seed).generate_state(1)[0])
+
+    def _finished(self) -> list[Future]:
+        wait(self.in_flight, _POLL, FIRST_COMPLETED)
+        return [future for future in self.in_flight if future.done()]
+
+    def _record(self, future: Future, strict: bool) -> None:
+        """Store a finished call. If `strict`, raise on Ctrl-C and on fatal errors."""
+        error = CancelledError() if future.cancelled() else future.exception()
+        suggestion, malformed = self.in_flight[future], False
+        if isinstance(error, KeyboardInterrupt):  # Ctrl-C reaches a pool's processes too.
+            self._forget(future)
+            if strict:
+                raise error
+            return
+        if self.calls.is_lost(error) and not (strict and suggestion.id in self.restarted):
+            self._forget(future)
+            self.lost.append(suggestion)
+            message = f"A worker died during call {suggestion.id}, which is to be run again."
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            return
+        if error is None:
+            try:
+                tally = self._read(future.result())
+            except ValueError as cause:
+                error, malformed = cause, True
+        summary = None if error is None else traceback.format_exception_only(error)[0].strip()
+        in_a_row = [] if error is None else self._errors_in_a_row(suggestion)
+        gives_up = malformed or len(in_a_row) >= self.max_errors
+        with uninterrupted():
+            with self.synced.ledger(write=True) as ledger:
+                if not ledger.is_pending(suggestion.id):
+                    pass  # Someone else has cancelled or told it meanwhile.
+                elif error is None:
+                    ledger.finish([NewResult(suggestion, *tally[:2], values=tally.values)])
+                else:
+                    ledger.close(suggestion, summary)
+                # Errors from a broken objective or a shutdown say nothing about their settings.
+                if error is not None and (gives_up or not strict):
+                    ledger.excuse(in_a_row if strict else [suggestion.id])
+            self._forget(future)
+        if error is None or not strict:
+            return
+        if gives_up:
+            error.add_note(
+                f"optimize stopped after {len(in_a_row)} error(s) in a row, "
+                f"the last at {suggestion.params}. Every result so far is in the study."
+            )
+            raise error
+        warnings.warn(f"The objective raised {summary}", RuntimeWarning, stacklevel=4)
+
+    def _errors_in_a_row(self, suggestion: Suggestion) -> list[int]:
+        """Note this error, and return the ids of the unbroken run of errors that it is part of.
+
+        The order is that of starting. Errors end sooner than results, so in the order of ending
+        they would bunch together.
+        """
+        first = last = self.start_order[suggestion.id]
+        self.errors[first] = suggestion.id
+        while first - 1 in self.errors:
+            first -= 1
+        while last + 1 in self.errors:
+            last += 1
+        return [self.errors[position] for position in range(first, last + 1)]
+
+    def _forget(self, future: Future) -> None:
+        del self.in_flight[future]
+        self.calls.forget(future)
+
+    def _read(self, returned: Any) -> Tally:
+        header = self.synced.header
+        return header.outcome.read_returned(returned, self.trials, header.fractional)
+
+    def _drain(self, bar: tqdm) -> None:
+        """Wait for running calls. Those not yet begun stay pending for the next `optimize`."""
+        for future in list(self.in_flight):
+            if future.cancelled() or self.calls.withdraw(future):
+                self._forget(future)
+        if running := sum(not future.done() for future in self.in_flight):
+            bar.set_postfix_str(f"waiting for {running} call(s); Ctrl-C leaves them pending")
+        while self.in_flight:
+            for future in self._finished():
+                self._record(future, strict=False)
+
+    def _should_stop(self, done: int) -> bool:
+        if self.stop_probability is None or done < self.next_check:
+            return False
+        self.next_check = _CHECK_GROWTH * done
+        engine = self.synced.engine()
+        return (
+            recommendation.probability_best(engine, engine.strategy.epsilon)
+            >= self.stop_probability
+        )
+
+    def _report(self, bar: tqdm, done: int) -> None:
+        if not bar.disable and done and (start := time.monotonic()) > self.next_report:
+            best = recommendation.recommend(self.synced.engine(), 0.95)
+            bar.set_postfix_str(f"best {best.mean:.3g} [{best.lower:.3g}, {best.upper:.3g}]", False)
+            self.next_report = start + max(1, 20 * (time.monotonic() - start))
+        bar.update(done - bar.n)

@@ -1,0 +1,1 @@
+"""From the arguments of `Study.tell` to records."""
