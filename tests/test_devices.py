@@ -111,7 +111,9 @@ def limited(device):
     study.tell([{"x": i / 9, "y": 1 - i / 9, "c": i % 2} for i in range(10)], range(10), 10)
     study.ask(2, context={"c": 0}, repeat=False)
     crossing = study.threshold(0.4, "x", {"y": 0.5})
-    return study.top(2)[0].mean, crossing.value, study.effects()["c"].mean[0]
+    with pytest.warns(UserWarning, match="cannot tell apart 'x' and 'y'"):
+        effects = study.effects()
+    return study.top(2)[0].mean, crossing.value, effects["c"].mean[0]
 
 
 def test_a_study_keeps_to_its_device():

@@ -34,6 +34,7 @@ def test_a_loop_ends_near_the_peak(example):
     assert example.main() > 0.8
 
 
+@pytest.mark.filterwarnings("ignore:When all training points are infeasible")
 def test_the_constraint_finds_a_high_yield_with_few_failures():
     X, Y = constraint.search(runs=20)
     assert constraint.chance(X[8:]).mean() > 0.55
@@ -60,6 +61,7 @@ def test_the_arena(capsys):
 
 def test_the_demo(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["demo"])
+    monkeypatch.delitem(sys.modules, "torchkb.demo", raising=False)
     runpy.run_module("torchkb.demo", run_name="__main__")
     assert int(re.search(r"truth: (\d+)%", capsys.readouterr().out)[1]) >= 70
     assert plt.imread("demo.png").std() > 0
@@ -67,6 +69,7 @@ def test_the_demo(monkeypatch, capsys):
 
 def test_the_demo_without_the_plot_extra(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["demo", "--budget", "10"])
+    monkeypatch.delitem(sys.modules, "torchkb.demo", raising=False)
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     monkeypatch.delitem(sys.modules, "torchkb.plot", raising=False)
     runpy.run_module("torchkb.demo", run_name="__main__")

@@ -84,6 +84,7 @@ def stock():
     return fit_stock(X, Y[:, 0], 12)
 
 
+@pytest.mark.filterwarnings("ignore:Data .outcome observations. is not standardized")
 def test_a_stock_classifier_gets_the_same_index(stock):
     X = line(21)
     p, latent = stock_rate(stock, X), stock.model(X)

@@ -178,6 +178,7 @@ def test_posterior_sampling_and_paths():
     assert_close(rates.std(0), posterior.variance[:, 0].sqrt(), atol=0.02, rtol=0)
 
 
+@pytest.mark.filterwarnings("ignore:A not p.d., added jitter")
 def test_it_constrains_a_yield_that_failed_runs_do_not_have():
     X = line(20)
     worked = X[:, 0] < 0.6
@@ -203,6 +204,7 @@ def test_it_is_one_objective_of_two(monkeypatch):
     assert_close(both.posterior(X).mean[:, 0], hill(X), atol=0.01, rtol=0)
 
 
+@pytest.mark.filterwarnings("ignore:Data .outcome observations. is not standardized")
 def test_a_model_list_conditions_it():
     X, new, Y = line(7), double([[0.1], [0.9]]), double([[1, -0.1], [0, -0.9]])
     model = hill_model(trials=3)

@@ -25,6 +25,7 @@ SMOOTH = {"kernel": RBFKernel(), "norm_bound": 2.0}
         {"base": ["KOH", "koh ", "NaOH"]},
     ],
 )
+@pytest.mark.filterwarnings("ignore:In the column 'base'")
 def test_rows_that_differ_in_a_label_are_not_one_point(other):
     study = Study(candidates={"firmware": ["a", "b", "c"], **other})
     study.tell(0, 9990, 10_000)
@@ -123,3 +124,14 @@ def test_suggestions_told_successes_first_certify_nothing_early():
         if suggestion.id == 199:
             assert study.certify_above(0.9).params == []
     assert study.certify_above(0.6).trials == 200
+
+
+@pytest.mark.parametrize("later", [[0, 1, 2, 3], [3, 2], [2, 0]])
+def test_the_regret_before_a_revision_is_carried_forward(later):
+    study = Study(candidates={"x": [0, 1, 2]})
+    study.tell([0, 1, 2], [1000, 900, 0], [10_000, 1000, 1000])  # a regret of 8,900
+    before = study.certify_regret()
+    study.revise(candidates={"x": later})
+    assert 8900 < before <= (after := study.certify_regret()) < 1.05 * before
+    study.tell({"x": 2}, 0, 500)
+    assert study.certify_regret() > after + 40

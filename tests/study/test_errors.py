@@ -149,7 +149,8 @@ def test_errors_in_one_context_bar_nothing_in_another():
         study.cancel(*study.ask(fixed=fixed, context={"load": "heavy"}), error="stall")
     assert study.ask(context={"load": "heavy"})[0].params["x"] < 0.7
     assert study.best(context={"load": "light"}).params["x"] > 0.85
-    assert study.best().params["x"] < 0.7
+    with pytest.warns(UserWarning, match="Errors have changed the answer"):
+        assert study.best().params["x"] < 0.7
 
 
 def test_a_resumed_run_is_exact_and_no_fit_holds_the_file(tmp_path, monkeypatch):

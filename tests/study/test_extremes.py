@@ -229,7 +229,8 @@ def test_a_rows_own_effect_carries_over_to_other_contexts():
     random, rows = np.random.default_rng(0), [*range(40)] * 2
     counts = random.binomial(500, np.where(np.array(rows) == 13, 0.8, 0.2))
     study.tell(rows, counts, 500, context=[{"t": t} for t in random.random(80)])
-    best = study.best()
+    with pytest.warns(ModelWarning, match="standard deviations from what"):
+        best = study.best()
     assert (best.index, best.mean) == (13, pytest.approx(0.8, abs=0.05))
 
 

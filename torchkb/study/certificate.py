@@ -9,7 +9,8 @@ See "Reruns" in docs/theory.md.
 import itertools
 import math
 import warnings
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -122,8 +123,7 @@ class CountedResults:
         )
 
     def regret(self, eligible: EligibleSet, assumptions: dict[str, Any]) -> float:
-        if not isinstance(self.domain, Table):
-            raise ValueError("certify_regret needs a study of candidates, not of a space.")
+        assert isinstance(self.domain, Table)
         certificate = certify(self.counts, self.kernel_bounds(assumptions), _delta(assumptions))
         rows = [setting.row for setting in _all_rows(self.domain) if eligible.permits(setting)]
         return max(float(certificate.of(rows).regret.max()), 0.0)
@@ -221,9 +221,42 @@ class CountedResults:
         return torch.as_tensor(points, dtype=torch.float64, device=self.device)
 
 
+def regret_over_revisions(
+    periods: Sequence[tuple[Domain, list[Record]]],
+    eligible: EligibleSet,
+    maximize: bool,
+    assumptions: dict[str, Any],
+) -> float:
+    """The sum of each period's bound, which is against the best row of that period's table.
+
+    A revision may depend on the results before it, so each period has a certificate of its own.
+    They share delta, and period j gets 1 / (j (j + 1)) of it.
+    """
+    total = 0.0
+    for j, (given, records) in enumerate(periods, 1):
+        if not isinstance(given, Table):
+            raise ValueError("certify_regret needs a study of candidates, not of a space.")
+        if j == len(periods):
+            table = eligible.domain
+        else:  # Records have the row numbers of the last table.
+            table = wider = given.widened_for([record.setting for record in records])
+            records = [replace(r, index=int(wider.find(r.params)[0])) for r in records]
+        share = 1 / (j * (j + 1)) if len(periods) > 1 else 1
+        own = assumptions | {"delta": share * _delta(assumptions)}
+        counted = CountedResults(records, table, maximize, eligible.device)
+        total += counted.regret(replace(eligible, domain=table), own)
+    return total
+
+
+def by_period(ledger: Ledger) -> list[list[Record]]:
+    """The records before the first revision, and those after each."""
+    records, firsts = ledger.records(), [first for first, _ in ledger.revisions()]
+    return [records[first:end] for first, end in itertools.pairwise([0, *firsts, len(records)])]
+
+
 def since_revision(ledger: Ledger) -> list[Record]:
     """A revision may depend on the results before it, so only the records after it count."""
-    return ledger.records()[max((first for first, _ in ledger.revisions()), default=0) :]
+    return by_period(ledger)[-1]
 
 
 def _delta(assumptions: dict[str, Any]) -> float:

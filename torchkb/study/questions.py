@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 from torch import Tensor
@@ -203,10 +204,17 @@ class Questions:
     def certify_regret(self, **assumptions: Any) -> float:
         """A bound on the successes that all trials so far lose, in expectation, to the best row.
 
-        Open suggestions count too. It holds for any acquisition. See `certify_above`.
+        Open suggestions count too. After `revise`, each trial is compared with the best row of the
+        table that it was chosen from. It holds for any acquisition. See `certify_above`.
         """
         engine = self._synced.engine()
-        return self._evidence(engine).regret(engine.eligible, assumptions)
+        with self._synced.ledger() as ledger:
+            records, tables = certificate.by_period(ledger), self._synced.header.versions
+        _check_certifiable(engine, [*chain(*records)], stacklevel=2)
+        periods = [*zip(tables, records, strict=True)]
+        return certificate.regret_over_revisions(
+            periods, engine.eligible, self.maximize, assumptions
+        )
 
     @property
     def pending(self) -> list[Suggestion]:
@@ -263,19 +271,24 @@ class Questions:
         return found
 
     def _evidence(self, engine: Engine) -> certificate.CountedResults:
-        engine.outcome.require_own_rate("A certificate is about")
-        if engine.inputs.context:
-            raise ValueError(
-                "A certificate is about a setting's one rate, and here that depends on the "
-                "context. Tell the results of one context to a study that has none."
-            )
-        broken = [f for f in findings.disturbances(engine) if f.kind != "outlier"]
-        findings.warn("A certificate assumes steady, independent trials.", broken, stacklevel=3)
         with self._synced.ledger() as ledger:
             history = certificate.since_revision(ledger)
-        if any(record.status == "retracted" for record in history):
-            message = "A certificate holds only if no result was retracted for its outcome."
-            warnings.warn(message, stacklevel=3)
+        _check_certifiable(engine, history, stacklevel=3)
         return certificate.CountedResults(
             history, engine.domain, self.maximize, engine.eligible.device
         )
+
+
+def _check_certifiable(engine: Engine, history: list[Record], stacklevel: int) -> None:
+    """Refuse or warn of what a certificate does not allow for. `stacklevel` is the caller's own."""
+    engine.outcome.require_own_rate("A certificate is about")
+    if engine.inputs.context:
+        raise ValueError(
+            "A certificate is about a setting's one rate, and here that depends on the "
+            "context. Tell the results of one context to a study that has none."
+        )
+    broken = [f for f in findings.disturbances(engine) if f.kind != "outlier"]
+    findings.warn("A certificate assumes steady, independent trials.", broken, stacklevel + 1)
+    if any(record.status == "retracted" for record in history):
+        message = "A certificate holds only if no result was retracted for its outcome."
+        warnings.warn(message, stacklevel=stacklevel + 1)
