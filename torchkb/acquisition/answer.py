@@ -17,37 +17,41 @@ from torchkb.models.stated.prediction import predict
 _STEPS = 8
 _CHUNK = 2048
 _CONTENDERS = 16  # from the tried settings, and as many from a whole finite set
-# In a box, doubt of the shape weighs on every untried point, although pooling finds a better one
-# than any that was tried. So it gets back this share of its interval's width.
-_ALLOWANCE = 0.12
-_ALIKE = 1e-3  # of a range: a point that is so near to a tried setting is that setting
-_CAUTION = 1.5
-# Standard deviations of the gain over a start: 95%, since the best of many gains is overestimated.
-_BETTER = 1.65
-# An input goes back to its start if its own gain is under so many standard deviations, or under
-# such a share of the whole gain.
-_A_REASON, _NEGLIGIBLE = 1.0, 0.02
-# Together they may lower the answer's bound by this share of the gain, up to so many log odds.
-_SHARE, _MOST = 0.1, 0.2
+# In a box, the mixture widens every untried point's interval, although the best point is usually
+# an untried one. So an untried point's merit gains this share of its interval's width.
+_UNTRIED_ALLOWANCE = 0.12
+# A point within this share of each range from a tried setting counts as that setting.
+_SAME_SETTING_DISTANCE = 1e-3
+_LOWER_BOUND_Z = 1.5
+# One-sided 95%. It is strict because the best of many gains is overestimated.
+_MIN_Z_TO_BEAT_THE_START = 1.65
+# An input reverts to its start if its own gain is below either of these: in standard deviations,
+# and as a share of the whole gain.
+_MIN_Z_TO_KEEP_A_CHANGE = 1.0
+_MIN_GAIN_SHARE_TO_KEEP_A_CHANGE = 0.02
+# All reversions together may lower the answer's bound by this share of the gain, up to a limit.
+_MAX_LOST_SHARE, _MAX_LOST_LOG_ODDS = 0.1, 0.2
 
 
 def lower_bound(process: PosteriorProcess, X: Tensor) -> Tensor:
-    """What a leader is sought by: at `n x d` points, the latent's mean less 1.5 deviations.
+    """The score that picks the leader: at `n x d` points, the latent's mean less 1.5 deviations.
 
     The mean alone would recommend one success in one trial over 70 in 100.
     """
     m, v = process.marginals(X)
-    return m - _CAUTION * v.sqrt()
+    return m - _LOWER_BOUND_Z * v.sqrt()
 
 
 def merit(mixture: Mixture, allowance: float = 0.0) -> Callable[[Tensor], Tensor]:
     """What answers are ranked by: at `batch x n x d` points, the lower end of the 95% interval.
 
-    A point comes last if its estimate is above all that the tried settings' intervals allow, while
-    its own interval reaches down into them. Only the prior's shape then speaks for it. An untried
-    point gets an `allowance`, as a share of its interval.
+    A point ranks last if its mean is above every tried setting's interval while its own lower end
+    is not, since only the prior's extrapolation supports it. An untried point's merit gains
+    `allowance` times the width of its interval.
     """
-    tried = _best_of(partial(_optimistic, mixture), mixture.fitted.train_X.double(), _CONTENDERS)
+    tried = _best_of(
+        partial(_bound_at_tried, mixture), mixture.fitted.train_X.double(), _CONTENDERS
+    )
     supported = predict(mixture, tried, 0.95).upper.amax(-1, keepdim=True)
     known = rounded_keys(mixture.fitted.train_X).sort().values
 
@@ -65,19 +69,19 @@ def contenders(mixture: Mixture, region: Region, point: Tensor | None, count: in
     """`batch x k x d` possible answers, by falling `merit`. Some may repeat.
 
     They are the best tried settings of `region`, and the `point` (`batch x d`) that a search found.
-    Without that, the best untried ones join them: in a finite region, `count` and more.
+    If `point` is None, the best untried settings join them: at least `count` in a finite region.
     """
     if isinstance(region, Choices | LazyChoices):
-        points, allowance = _of_a_finite_set(mixture, region, point, count + _CONTENDERS), 0.0
+        points, allowance = _finite_contenders(mixture, region, point, count + _CONTENDERS), 0.0
     else:
-        points, allowance = _of_a_box(mixture, region, point, count + _CONTENDERS)
+        points, allowance = _box_contenders(mixture, region, point, count + _CONTENDERS)
     return _best_of(merit(mixture, allowance), points, points.shape[-2])
 
 
 def sure_gain(process: PosteriorProcess, start: Tensor, X: Tensor) -> Tensor:
     """At `n x d` points, the latent's mean gain over `start` (`d`), less 1.65 of its deviations."""
     gain, variance = against(process, X, start)
-    return gain - _BETTER * variance.sqrt()
+    return gain - _MIN_Z_TO_BEAT_THE_START * variance.sqrt()
 
 
 def leader(process: PosteriorProcess, region: Region, steps: int = _STEPS) -> Tensor:
@@ -86,9 +90,10 @@ def leader(process: PosteriorProcess, region: Region, steps: int = _STEPS) -> Te
 
 
 def answer(process: PosteriorProcess, region: Region, start: Tensor | None) -> Tensor:
-    """The leader. With a `start` (`d`), it must be probably better than that.
+    """The leader, provided that it is probably better than the `start` (`d`), if there is one.
 
-    If it is not, the answer is the surest gain over the start, or else the start.
+    Otherwise the answer is the point of the highest `sure_gain`, or the start if that is not
+    positive.
     """
     point = leader(process, region)
     if start is None or sure_gain(process, start, point.unsqueeze(0)) > 0:
@@ -101,18 +106,20 @@ def answer(process: PosteriorProcess, region: Region, start: Tensor | None) -> T
 def nearest_to_start(
     process: PosteriorProcess, point: Tensor, start: Tensor, owners: Tensor, allows: Predicate
 ) -> Tensor:
-    """`point` (`d`), with each input that has no reason to move back at its `start`.
+    """`point` (`d`), with each input reverted to `start` unless its change brings a clear gain.
 
-    `owners` (`d`) numbers each column's input. It is backward elimination: the input with the
-    weakest case goes back first, while the gain over the start stays probable and nearly whole.
+    `owners` (`d`) gives the input of each column. This is backward elimination: the change with the
+    lowest z-score reverts first, while the gain over the start stays probable and nearly whole.
     """
     whole_gain = against(process, point.unsqueeze(0), start)[0]
-    least = lower_bound(process, point.unsqueeze(0)) - (_SHARE * whole_gain).clamp(max=_MOST)
+    max_loss = (_MAX_LOST_SHARE * whole_gain).clamp(max=_MAX_LOST_LOG_ODDS)
+    least = lower_bound(process, point.unsqueeze(0)) - max_loss
     while len(moved := owners[point != start].unique()) > 1:
         reverted = torch.where(owners == moved.unsqueeze(-1), start, point)
         change, variance = against(process, reverted, point)
         strength = -change / variance.sqrt()
-        may_revert = (strength < _A_REASON) | (-change < _NEGLIGIBLE * whole_gain)
+        is_negligible = -change < _MIN_GAIN_SHARE_TO_KEEP_A_CHANGE * whole_gain
+        may_revert = (strength < _MIN_Z_TO_KEEP_A_CHANGE) | is_negligible
         may_revert &= allows(reverted) & (sure_gain(process, start, reverted) > 0)
         may_revert &= lower_bound(process, reverted) >= least
         if not may_revert.any():
@@ -133,7 +140,7 @@ def against(process: PosteriorProcess, X: Tensor, other: Tensor) -> tuple[Tensor
     return m[..., 1:] - m[..., :1], variance.clamp(min=1e-12)
 
 
-def _of_a_finite_set(
+def _finite_contenders(
     mixture: Mixture, region: Choices | LazyChoices, point: Tensor | None, count: int
 ) -> Tensor:
     parts = [] if point is None else [point.unsqueeze(-2)]
@@ -144,17 +151,18 @@ def _of_a_finite_set(
     return torch.cat(parts, -2)
 
 
-def _of_a_box(
+def _box_contenders(
     mixture: Mixture, region: Region, point: Tensor | None, count: int
 ) -> tuple[Tensor, float]:
     """The contenders, and the allowance of untried ones.
 
-    Those lie around the leader, or on the way from it to the best tried settings.
+    Untried contenders lie around the leader, or between it and the best tried settings. If the
+    leader is itself a tried setting, the allowance is negative.
     """
     fitted = mixture.fitted
     found = leader(fitted, region) if point is None else point
     first = found.unsqueeze(-2)
-    tried = _best_of(partial(_optimistic, mixture), fitted.train_X.to(found), 4 * count)
+    tried = _best_of(partial(_bound_at_tried, mixture), fitted.train_X.to(found), 4 * count)
     between = [tried[..., :4, :].lerp(first, way) for way in (0.25, 0.5, 0.75)]
     pool = region.cover(
         found, torch.cat([tried, *between], -2), 5 * count, np.random.default_rng(0)
@@ -162,17 +170,18 @@ def _of_a_box(
     parts = [first, _best_tried(mixture, pool, count, filler=first)]
 
     def is_new(X: Tensor) -> Tensor:
-        return torch.cdist(X, tried.expand(*X.shape[:-2], -1, -1), torch.inf).amin(-1) > _ALIKE
+        distances = torch.cdist(X, tried.expand(*X.shape[:-2], -1, -1), torch.inf)
+        return distances.amin(-1) > _SAME_SETTING_DISTANCE
 
     if point is None:
         is_ahead = lower_bound(fitted, pool) > lower_bound(fitted, tried).amax(-1, keepdim=True)
         parts.append(_selected(pool, is_ahead & is_new(pool), filler=first))
-    return torch.cat(parts, -2), _ALLOWANCE if is_new(first).all() else -_ALLOWANCE
+    return torch.cat(parts, -2), _UNTRIED_ALLOWANCE if is_new(first).all() else -_UNTRIED_ALLOWANCE
 
 
 def _best_tried(mixture: Mixture, pool: Tensor, count: int, filler: Tensor) -> Tensor:
     is_tried = is_among(rounded_keys(pool), rounded_keys(mixture.fitted.train_X).sort().values)
-    return _best_of(partial(_optimistic, mixture), _selected(pool, is_tried, filler), count)
+    return _best_of(partial(_bound_at_tried, mixture), _selected(pool, is_tried, filler), count)
 
 
 def _best_of(score: Callable[[Tensor], Tensor], points: Tensor, count: int) -> Tensor:
@@ -189,7 +198,7 @@ def _selected(points: Tensor, is_kept: Tensor, filler: Tensor) -> Tensor:
     return points.where(is_kept.gather(-1, first).unsqueeze(-1), filler)
 
 
-def _optimistic(mixture: Mixture, X: Tensor) -> Tensor:
+def _bound_at_tried(mixture: Mixture, X: Tensor) -> Tensor:
     """`lower_bound` at tried points, or the bound from their own trials if that is higher."""
     own = mixture.doubts.unpooled if mixture.doubts else mixture.fitted
     bound = lower_bound(mixture.fitted, X)

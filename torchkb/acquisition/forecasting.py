@@ -10,11 +10,11 @@ from torch import Tensor
 from torchkb.acquisition.base import RateAcquisition, Scorer
 from torchkb.acquisition.lookahead import FLOOR, Forecast, Lookahead
 
-Rule = Callable[[Tensor, Forecast], Tensor]  # from `b x q x d` points and theirs to `b` scores
+Rule = Callable[[Tensor, Forecast], Tensor]  # (`b x q x d` points, forecast) to `b` scores
 
 
 class Forecasting(RateAcquisition):
-    """Its score is a `rule` on what the `Lookahead` forecasts."""
+    """An acquisition whose score is a `rule` on what the `Lookahead` forecasts."""
 
     X_reference: Tensor | None = None
 
@@ -28,16 +28,20 @@ class Forecasting(RateAcquisition):
 
     @torch.no_grad()
     def picks(self, pool: Tensor, copies: int, repeat: bool) -> Iterator[tuple[Tensor, Tensor]]:
-        """`copies` of the best row of `n x d` and their scores, over and over, given those before.
+        """Yield greedy picks from the `n x d` pool: `copies` of the best row, and their scores.
 
-        Each pick takes one rank from the pool's covariance, so no kernel is evaluated again.
+        Each pick is a rank-one downdate of the pool's covariance, so no kernel is evaluated again.
         """
-        rule, X = self.rule(lookahead := self._lookahead()), pool.unsqueeze(-2)
+        lookahead = self._lookahead()
+        rule = self.rule(lookahead)
+        X = pool.unsqueeze(-2)
         (m, v, logit, log_information, zero, cross, left), covariance = lookahead.apart(pool)
-        noise, barred = (-log_information).exp() / self.trials, torch.zeros_like(v)
+        noise = (-log_information).exp() / self.trials
+        barred = torch.zeros_like(v)
         m, logit, log_information = (part.unsqueeze(-1) for part in (m, logit, log_information))
         for taken in count(0, copies) if repeat else range(len(pool)):
-            before, each = zero + taken * self.trials, None if cross is None else cross[:, None]
+            before = zero + taken * self.trials
+            each = None if cross is None else cross[:, None]
             forecast = Forecast(m, v.unsqueeze(-1), logit, log_information, before, each, left)
             scores, best = (rule(X, forecast) + barred).max(0, keepdim=True)
             points = pool[best].expand(copies, -1)

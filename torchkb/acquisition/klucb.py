@@ -19,7 +19,7 @@ from torchkb.numerics.checks import positive
 from torchkb.numerics.kl import kl_upper_from_logs
 from torchkb.numerics.links import SymmetricLink
 
-_MARGIN = 1e-3  # in log odds, for quadrature and rounding
+_CEILING_MARGIN = 1e-3  # in log odds, for quadrature and rounding
 
 
 class qKLUCB(Forecasting):
@@ -86,10 +86,11 @@ class qKLUCB(Forecasting):
         return score
 
     def ceiling(self) -> Scorer | None:
-        """The index at its largest over each cell of a grid of latent means and variances.
+        """A cheap upper bound on the index: its maximum in each cell of a grid of latent moments.
 
-        It grows with the mean rate and with 1 / n = v E[I]. As v grows the mean rate moves toward
-        ½, and v E[I] grows by Stein's lemma. E[I] falls with |m|. Pending trials only add to n.
+        With latent mean m, variance v and Fisher information I, the index grows with the mean rate
+        and with 1 / n = v E[I]. As v grows the mean rate moves toward ½, and v E[I] grows by
+        Stein's lemma. E[I] falls with |m|. Pending trials only add to n.
         """
         process = self.process()
         if self.constraints or not isinstance(process, SparseProcess) or process.width < 4 * RANK:
@@ -98,17 +99,15 @@ class qKLUCB(Forecasting):
             return None
         loose = loose_marginals(process, 1 if self.maximize else -1)
         options: dict[str, Any] = {"dtype": torch.float64, "device": process.train_X.device}
-        means, variances = (
-            torch.linspace(-12, 12, 193, **options),
-            torch.logspace(-3, 2, 41, **options),
-        )
+        means = torch.linspace(-12, 12, 193, **options)
+        variances = torch.logspace(-3, 2, 41, **options)
         # Cell i holds the means from means[i − 1] to means[i]. E[I] is largest at its end nearer 0.
         m, v = torch.broadcast_tensors(means.unsqueeze(-1), variances)
         logit, log_information = process.link.moments(m, v)
         logit = logit.maximum(process.link.log_rate(m) - process.link.log_rate(-m))
         log_information[1:] = log_information[1:].maximum(log_information[:-1])
-        cells = self._index(logit, -v.log() - log_information, self._total(process)) + _MARGIN
-        cells = pad(cells, (0, 1, 0, 1), value=torch.inf)
+        cells = self._index(logit, -v.log() - log_information, self._total(process))
+        cells = pad(cells + _CEILING_MARGIN, (0, 1, 0, 1), value=torch.inf)
 
         def ceiling(X: Tensor) -> Tensor:
             m, v = (moment.squeeze(-1).contiguous() for moment in loose(X))
@@ -122,7 +121,7 @@ class qKLUCB(Forecasting):
         return total if (pending := self._pending(process)) is None else total + pending[1].sum()
 
     def _index(self, logit: Tensor, log_effective: Tensor, total: Tensor) -> Tensor:
-        """The logit of U."""
+        """The logit of the index U, which `KLUCB` defines."""
         if self.level is None:
             log_level = self.schedule.log(total.clamp(min=1).log() - log_effective)
         else:

@@ -18,8 +18,8 @@ from torchkb.numerics.linalg import gain, identity_like, over_lower, weighted_gr
 
 MAX_POINTS = 4096
 FLOOR = 1e-12  # below any true variance; differences may round under it
-_FEW = 16  # pending points, which are not worth merging
-_EXACT = 512  # distinct pending points; more are read through this many of them
+_MAX_UNMERGED = 16  # so few pending points are not worth merging
+_EXACT = 512  # distinct pending points; beyond, so many of them serve as inducing points
 
 
 class Forecast(NamedTuple):
@@ -29,12 +29,15 @@ class Forecast(NamedTuple):
     v: Tensor
     logit: Tensor  # of the mean rate
     log_information: Tensor
-    before: Tensor  # the trials of those before it, `q`
+    before: Tensor  # `q`: the trials of the earlier points in the batch
     reference_covariance: Tensor | None = None  # `b x q x r`
     reference_variance: Tensor | None = None  # `b x q x r`
 
     def of_copies(self, index: Tensor, count: int, trials: float) -> "Forecast":
-        """From that of `n x 1` points, for `count x 1` runs in turn at the one at `index` (`1`)."""
+        """The forecast of `count` successive runs at one point, with the shape `count x 1`.
+
+        This forecast must be of `n x 1` points, and `index` (`1`) selects one of them.
+        """
         m, v, logit, log_information = (part[index].expand(count, 1) for part in self[:4])
         earlier = trials * torch.arange(count, dtype=v.dtype, device=v.device).unsqueeze(-1)
         share = (1 + earlier * log_information.exp() * v).reciprocal()
@@ -111,14 +114,14 @@ class Lookahead:
 def _factorised(process: PosteriorProcess, points: Tensor, trials: Tensor) -> tuple[Tensor, Tensor]:
     """Points P and a matrix G, such that the pending trials remove |Cov(x, P) G|² of a variance."""
     _check_count("pending points", points)
-    if points.shape[-2] > _FEW:
+    if points.shape[-2] > _MAX_UNMERGED:
         points, trials = merge(points, trials.expand(points.shape[:-1]))
     if points.shape[-2] <= _EXACT:
         m, covariance = process.joint(points)
         log_information = process.link.moments(m, covariance.diagonal(0, -2, -1))[1]
         return points, gain(covariance, trials * log_information.exp())
 
-    # What the chosen points leave unexplained of another counts as its noise (FITC).
+    # At each point, the variance that the chosen points leave unexplained counts as noise (FITC).
     chosen = take_rows(points, sample_rows(row_keys(points), trials, _EXACT))
     covariance, (m, v, cross) = process.joint(chosen)[1], process.beside(chosen)(points)
     identity = identity_like(covariance)

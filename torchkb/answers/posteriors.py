@@ -1,6 +1,6 @@
 """An engine's posterior over the chosen columns alone.
 
-Whatever part of the context is not given is averaged over, as often as it was told.
+Any part of the context that is not given is averaged over its told values, weighted by trials.
 """
 
 from collections.abc import Mapping
@@ -16,8 +16,8 @@ from torchkb.models.posterior.derived import RelativeProcess
 from torchkb.models.posterior.process import PosteriorProcess, SparseProcess
 from torchkb.models.stated.mixture import Mixture
 
-_SEARCHED, _REPORTED = 16, 512  # contexts that stand for all, in a search and in a stated rate
-_AVERAGED = 128  # settings that stand for all, in the average that a duel is stated against
+_CONTEXTS_IN_A_SEARCH, _CONTEXTS_IN_A_RATE = 16, 512  # the most that are averaged over
+_REFERENCE_SETTINGS = 128  # without a start, a duel's rate is stated against their average
 
 
 def process_in(engine: Engine, context: Mapping[str, Any]) -> PosteriorProcess:
@@ -46,7 +46,7 @@ def plays_the_average(engine: Engine) -> bool:
 def _for_ranking(
     engine: Engine, context: Mapping[str, Any], whole: SparseProcess
 ) -> PosteriorProcess:
-    process = _averaged(engine, context, whole, _SEARCHED)
+    process = _averaged(engine, context, whole, _CONTEXTS_IN_A_SEARCH)
     return engine.outcome.for_ranking(process, engine.tracker.fitted.train_trials)
 
 
@@ -54,16 +54,16 @@ def _for_stating(
     engine: Engine, context: Mapping[str, Any], whole: SparseProcess
 ) -> PosteriorProcess:
     if not plays_the_average(engine):
-        return _averaged(engine, context, whole, _REPORTED)
-    settings = engine.eligible.region.spread(_AVERAGED, 0)
-    process = _averaged(engine, context, whole, _REPORTED // 16)
+        return _averaged(engine, context, whole, _CONTEXTS_IN_A_RATE)
+    settings = engine.eligible.region.spread(_REFERENCE_SETTINGS, 0)
+    process = _averaged(engine, context, whole, _CONTEXTS_IN_A_RATE // 16)
     return RelativeProcess(process, settings, torch.ones_like(settings[:, 0]))
 
 
 def _averaged(
     engine: Engine, context: Mapping[str, Any], whole: SparseProcess, most: int
 ) -> PosteriorProcess:
-    """On average over at `most` so many contexts."""
+    """`whole`, averaged over a sample of up to `most` contexts."""
     if not engine.inputs.context:
         return whole
     results = engine.tracker.results

@@ -38,15 +38,15 @@ from torchkb.models.posterior.process import PosteriorProcess
 from torchkb.numerics.checks import probability
 
 _RIVALS_IN_CONTEXT = 192
-_SPARE = 256  # further rows on a shortlist
-_BETTER = 0.9  # the least stated chance that an answer beats the start
+_SHORTLIST_EXTRA_ROWS = 256
+_MIN_CHANCE_TO_BEAT_THE_START = 0.9
 
 
 @dataclass(frozen=True, slots=True)
 class Recommendation:
     """A setting, with the posterior mean of its success rate and a Bayesian credible interval.
 
-    `trials` is how many it has had itself. If that is 0, its rate rests on other settings' results.
+    `trials` counts the trials at this very setting. If 0, its rate is inferred from other settings.
     """
 
     params: dict[str, Any] = field(hash=False)
@@ -58,14 +58,18 @@ class Recommendation:
 
 
 def recommend(engine: Engine, coverage: float, scope: Scope = EVERYTHING) -> Recommendation:
-    """The answer."""
+    """The best setting within `scope`, and its rate."""
     return describe(engine, answer_point(engine, "recommend", scope)[None], coverage, scope)[0]
 
 
 def answer_point(engine: Engine, purpose: str, scope: Scope = EVERYTHING) -> Tensor:
-    """The answer as a point (`d`) of the chosen columns. `purpose` is for the error if none is."""
+    """The answer as a point (`d`) of the chosen columns.
+
+    `purpose` is the verb for the error message, if there are no results yet.
+    """
     engine.require_results(purpose)
-    mixture, (region, start) = mixture_in(engine, scope.context), engine.region(scope, True)
+    mixture = mixture_in(engine, scope.context)
+    region, start = engine.region(scope, for_answers=True)
     if start is None:
         return contenders(mixture, region, None)[0]
     eligible, safe = engine.eligible_in(scope), engine.safe(scope, for_answers=True)
@@ -78,7 +82,7 @@ def answer_point(engine: Engine, purpose: str, scope: Scope = EVERYTHING) -> Ten
     point = nearest_to_start(process, answer(process, region, start), start, owners, allows)
     points = merge(contenders(mixture, region, point))[0]
     for point in points[sure_gain(process, start, points) > 0]:
-        if difference(mixture, point, start, 0.95).probability >= _BETTER:
+        if difference(mixture, point, start, 0.95).probability >= _MIN_CHANCE_TO_BEAT_THE_START:
             return point
     return start
 
@@ -90,13 +94,14 @@ def top(
     engine.require_results("recommend")
     if not scope.repeat:
         return _top_untried(engine, count, coverage, scope, pending)
-    mixture, region = mixture_in(engine, scope.context), engine.region(scope, True)[0]
+    mixture = mixture_in(engine, scope.context)
+    region = engine.region(scope, for_answers=True)[0]
     first = answer_point(engine, "recommend", scope).unsqueeze(0)
     if isinstance(region, Choices | LazyChoices):
         points = merge(torch.cat([first, contenders(mixture, region, None, count)]))[0][:count]
     else:
         points = ranked(merit(mixture), region, count, first, mixture.fitted.train_X)
-    # Apart, so that the first is `recommend`'s to the last digit.
+    # The first is described separately, so that it equals `recommend`'s to the last digit.
     rest = describe(engine, points[1:], coverage, scope) if len(points) > 1 else []
     rest.sort(key=lambda one: -one.lower if engine.maximize else one.upper)
     return describe(engine, first, coverage, scope) + rest
@@ -104,7 +109,8 @@ def top(
 
 def probability_best(engine: Engine, epsilon: float, scope: Scope = EVERYTHING) -> float:
     """The probability that no setting beats the answer by more than `epsilon`."""
-    leader, mixture = answer_point(engine, "compare", scope), mixture_in(engine, scope.context)
+    leader = answer_point(engine, "compare", scope)
+    mixture = mixture_in(engine, scope.context)
     random = np.random.default_rng(engine.seed)
     pool = engine.region(scope)[0].cover(leader, mixture.fitted.train_X, 2048, random)
     fewer = [_RIVALS_IN_CONTEXT] if len(scope.context) < len(engine.inputs.observed) else []
@@ -114,8 +120,9 @@ def probability_best(engine: Engine, epsilon: float, scope: Scope = EVERYTHING) 
 def improvement(
     engine: Engine, of: Setting | None, than: Setting, coverage: float, scope: Scope = EVERYTHING
 ) -> Improvement:
-    """How much better the rate `of` one setting is `than` another's. None is the answer."""
-    coverage, eligible = probability("coverage", coverage, closed=False), engine.eligible_in(scope)
+    """How much better the rate `of` one setting is `than` another's. `of=None` is the answer."""
+    coverage = probability("coverage", coverage, closed=False)
+    eligible = engine.eligible_in(scope)
     engine.require_results("compare")
     if of is None:
         (of,) = eligible.decode(answer_point(engine, "compare", scope).unsqueeze(0))
@@ -133,7 +140,8 @@ def describe(engine: Engine, X: Tensor, coverage: float, scope: Scope) -> list[R
     trials = ((is_same & is_here).to(X) @ of_each_side).long().tolist()
 
     # Decoding may change a number's last digit, so a tried setting is returned as it was told.
-    settings, (was_told, places) = engine.eligible_in(scope).decode(X), is_same.max(-1)
+    settings = engine.eligible_in(scope).decode(X)
+    was_told, places = is_same.max(-1)
     for index, place in enumerate(places.where(was_told, -1).tolist()):
         if place >= 0 and settings[index].row is None:
             settings[index] = engine.played[place]
@@ -148,7 +156,7 @@ def describe(engine: Engine, X: Tensor, coverage: float, scope: Scope) -> list[R
 def _top_untried(
     engine: Engine, count: int, coverage: float, scope: Scope, pending: Sequence[Setting]
 ) -> list[Recommendation]:
-    """By their mean rates."""
+    """Up to `count` settings that are neither tried nor pending, ranked by their mean rates."""
     process = process_in(engine, scope.context)
     taken = torch.cat([engine.tracker.results.played, engine.encode(pending)])
     chosen, contexts = taken.tensor_split([engine.domain.width], -1)
@@ -157,8 +165,8 @@ def _top_untried(
         rest = engine.region(scope)[0].where(none_of(chosen[here]))
     except EmptyRegion:
         return []
-    # The fitted shape is quick to read, so it makes a shortlist of a finite set.
-    listed = count + _SPARE * isinstance(rest, Choices | LazyChoices)
+    # In a finite set, shortlist by the fitted shape, which is cheap, and then rank by the mixture.
+    listed = count + _SHORTLIST_EXTRA_ROWS * isinstance(rest, Choices | LazyChoices)
     points = ranked(partial(_log_odds, process), rest, listed, chosen[:0], process.train_X)
     found = describe(engine, points, coverage, scope)
     return sorted(found, key=lambda one: -one.mean if engine.maximize else one.mean)[:count]

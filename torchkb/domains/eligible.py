@@ -64,7 +64,7 @@ class EligibleSet:
         )
 
     def contains(self, X: Tensor) -> Tensor:
-        """Which of `n x d` points may be chosen. Each input has the value of some setting."""
+        """Which of `n x d` points may be chosen. A point may mix the values of several settings."""
 
         def is_permitted(point: Tensor) -> bool:
             try:

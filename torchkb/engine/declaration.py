@@ -20,8 +20,12 @@ _WINDOW_ODDS_FROM_A_START = 150.0
 
 
 def declare(inputs: Inputs, start: Setting | None = None, peak: bool = True) -> Specification:
-    """The default model of these inputs. Nobody draws a context's range around a `peak`."""
-    domain, finite = inputs.domain, count_settings(inputs.domain) is not None
+    """The default model of these inputs.
+
+    If `peak`, the prior expects a peak inside the range of each chosen input, but of no context.
+    """
+    domain = inputs.domain
+    finite = count_settings(domain) is not None
     centres = {} if start is None else start.params
     chosen = [_input(p, float(peak), centres.get(name)) for name, p in domain.parameters.items()]
     observed = [_input(p, 0.0, None, observed=True) for p in inputs.observed.values()]
@@ -61,7 +65,7 @@ def _input(parameter: Parameter, dome: float, centre: object, observed: bool = F
 
 
 def _with_conditions(inputs: Inputs, typed: tuple[Input, ...]) -> tuple[Input, ...]:
-    """`typed` ends with an input for each of the parameters."""
+    """`typed`, with each conditional input's conditions. Its last entries are the parameters'."""
     parameters, changed = inputs.parameters, list(typed)
     places = {name: place for place, name in enumerate(parameters, len(typed) - len(parameters))}
     conditions, columns = Conditions(parameters), column_ranges(typed)
@@ -87,7 +91,7 @@ def _intervals(
             return [(0, -math.inf, math.inf)]
         rows, on, off = parameter.encode(values), (0.5, math.inf), (-math.inf, 0.5)
         return [(int(r.argmax()), *(on if r.any() else off)) for r in rows]
-    # Each value has what lies within half a step. The ends of a circle are one value.
+    # Each value covers half a step to either side. The ends of a circle are one value.
     centres = np.array([*values, *[parameter.low + parameter.period] * parameter.periodic])
     centres = centres if parameter.low in values else centres[: len(values)]
     edges = np.stack([centres - parameter.step / 2, centres + parameter.step / 2], 1)

@@ -28,17 +28,20 @@ from torchkb.numerics.caching import cached_property
 from torchkb.numerics.linalg import identity_like
 
 KINDS: dict[str, type[Effect]] = {"runs": RunEffect, "batches": BatchEffect, "drift": Drift}
-_MOST = 512  # results in a test: the latest half of them, and a sample of the earlier ones
-_WORTH_A_LOOK, _SHARPER = 0.05, 3.0
-_NEARLY_GAUSSIAN = 4.0  # the information in a result whose departure is near enough to Gaussian
+_MAX_TESTED = 512  # results in a test: the latest half of them, and a sample of the earlier ones
+# Up to this p-value, an effect of time is compared with rival effects of the settings.
+_MAX_P_TO_TEST_RIVALS = 0.05
+# One rival is the model's Matérn, with its lengthscale divided by this.
+_RIVAL_LENGTHSCALE_DIVISOR = 3.0
+_MIN_GAUSSIAN_INFORMATION = 4.0  # the Fisher information from which a residual is about Gaussian
 
 
 class Diagnosis:
-    """The tests of a model of these results. Each kind is tested given the others that it has.
+    """Score tests of a model. Each kind of disturbance is tested given the model's other effects.
 
     Attributes:
-        places: Of the n results that are tested.
-        is_exception: Whether each one's setting is probably an exception to the others.
+        places: The indices of the n results that are tested.
+        is_exception: Whether each tested result's setting is probably an exception.
     """
 
     @torch.no_grad()
@@ -57,9 +60,10 @@ class Diagnosis:
         m, v, likelihood = q.m[self._row_of], q.v[self._row_of], specification.likelihood
         slope = likelihood.expected(m, v, likelihood.statistics(tested.successes, tested.trials))[1]
         tau = tested.trials * likelihood.link.moments(m, v)[1].exp()  # the Fisher information
-        # In units of each result's own noise, so that no precision is divided by.
+        # Work in units of each result's own noise, to avoid dividing by a precision near 0.
         root = (tau + 1e-300).sqrt()
-        self._residuals, self._is_a_sample = slope / root, len(tested) < len(results)
+        self._residuals = slope / root
+        self._is_a_sample = len(tested) < len(results)
         self._y = self._residuals + root * (m - self._process.prior.mean(self._points))
         self._tau, self._scaling = tau, torch.outer(root, root)
 
@@ -69,17 +73,18 @@ class Diagnosis:
 
     @torch.no_grad()
     def p_value(self, kind: str) -> float:
-        """Of one of `KINDS`. It is 1 if these results could not show it."""
+        """The p-value of one of `KINDS`, or 1 if these results could not reveal that kind."""
         if not (shapes := self._shapes(kind)):
             return 1.0
-        # Late settings were chosen by results that a sample lacks, so they do better than the
-        # sample predicts. That is no drift, and the whole fit's residuals are free of it.
+        # Late settings were chosen using results that the sample lacks, so they beat the sample's
+        # prediction, which looks like drift. The residuals of the fit to all results avoid that.
         by_residuals = self._is_a_sample and kind != "runs" and not self.is_modelled(kind)
-        y, tau = self._residuals if by_residuals else self._y, self._tau
+        y = self._residuals if by_residuals else self._y
+        tau = self._tau
         precision = (
             self._precision(KINDS[kind]) if self.is_modelled(kind) else self._usual_precision
         )
-        # Noisy runs would inflate every statistic, so the others are relative to the scatter.
+        # Noisy runs inflate every statistic, so the tests of time are scaled by the scatter.
         scatter = 1.0 if kind == "runs" else max(1.0, float(y @ precision @ y) / len(y))
         kurtosis = (1 - 6 * tau / self._tested.trials) / (tau + 1e-300)
 
@@ -87,11 +92,11 @@ class Diagnosis:
             return _score_test(precision, y / scatter**0.5, shape * self._scaling, kurtosis)
 
         p_value = min(1.0, len(shapes) * min(map(test, shapes)))
-        if kind == "runs" or p_value > _WORTH_A_LOOK:
+        if kind == "runs" or p_value > _MAX_P_TO_TEST_RIVALS:
             return p_value
         # Settings change with time, so an effect of the settings that the model lacks would also
-        # pass this test. The results are blamed on time only if that explains them better.
-        rivals = [self._same_setting.to(y), *self._sharper()]
+        # be significant here. Report an effect of time only if it beats those rivals.
+        rivals = [self._same_setting.to(y), *self._shorter_materns()]
         return 1.0 if any(test(shape) <= p_value for shape in rivals) else p_value
 
     @torch.no_grad()
@@ -102,7 +107,7 @@ class Diagnosis:
         """
         lower = self._cholesky(self._covariance(None))
         surprises = torch.linalg.solve_triangular(lower, self._y.unsqueeze(-1), upper=False)
-        return surprises.squeeze(-1) * (self._tau >= _NEARLY_GAUSSIAN)
+        return surprises.squeeze(-1) * (self._tau >= _MIN_GAUSSIAN_INFORMATION)
 
     @cached_property
     def _usual_precision(self) -> Tensor:
@@ -113,34 +118,38 @@ class Diagnosis:
         return torch.cholesky_inverse(self._cholesky(self._covariance(without) + exceptions))
 
     def _covariance(self, without: type[Effect] | None) -> Tensor:
-        """The prior's at the results, `n x n`. Here a run effect is each result's own."""
+        """The prior covariance of the results, `n x n`, with a separate run effect for each."""
         effects = self._kernel.specification.without(RunEffect, without or RunEffect).effects
         prior = Prior(self._kernel.parts(self._process.rows, [*effects]))
         covariance = prior.against(self._points)(self._points)
         if prior.nugget is not None:
             covariance = covariance + prior.nugget.untried * self._same_setting
         if without is not RunEffect and self.is_modelled("runs"):
-            covariance = covariance + self._kernel.values()["runs"].square() * self._each_run()
+            run_variance = self._kernel.values()["runs"].square()
+            covariance = covariance + run_variance * self._run_correlation()
         return covariance
 
     def _cholesky(self, covariance: Tensor) -> Tensor:
         scaled = covariance * self._scaling
         return torch.linalg.cholesky_ex(scaled + identity_like(scaled)).L
 
-    def _sharper(self) -> list[Tensor]:
+    def _shorter_materns(self) -> list[Tensor]:
         """The covariance of the model's Matérn, if it has one, at a shorter lengthscale."""
         materns = (term for term in self._kernel.steady_terms() if isinstance(term, TaperedMatern))
-        sharp = (replace(m, inverse_lengthscale=_SHARPER * m.inverse_lengthscale) for m in materns)
+        sharp = (
+            replace(m, inverse_lengthscale=_RIVAL_LENGTHSCALE_DIVISOR * m.inverse_lengthscale)
+            for m in materns
+        )
         return [term.against(self._points)(self._points) for term in sharp]
 
-    def _each_run(self) -> Tensor:
+    def _run_correlation(self) -> Tensor:
         return torch.diag((self._tested.trials > 1).to(self._y))
 
     def _shapes(self, kind: str) -> list[Tensor]:
         """The `n x n` correlations that this kind of disturbance would add."""
         if kind == "runs":
-            return [each] if (each := self._each_run()).any() else []
-        if self._has_duels:  # Whatever shifts both sides cancels.
+            return [each] if (each := self._run_correlation()).any() else []
+        if self._has_duels:  # A shift of both sides of a duel cancels.
             return []
         times = self._tested.batches.to(self._y)
         gaps = (times.unsqueeze(-1) - times).abs()
@@ -161,12 +170,12 @@ class Diagnosis:
 
 def _sample(count: int, device: torch.device) -> Tensor:
     places = torch.arange(count, device=device)
-    if count <= _MOST:
+    if count <= _MAX_TESTED:
         return places
     # Earlier results are taken eight in a row, which keeps batches together.
-    earlier = places[: (count - _MOST // 2) // 8 * 8].view(-1, 8)
-    kept = torch.linspace(0, len(earlier) - 1, _MOST // 16, device=device).round().long()
-    return torch.cat([earlier[kept].flatten(), places[-_MOST // 2 :]])
+    earlier = places[: (count - _MAX_TESTED // 2) // 8 * 8].view(-1, 8)
+    kept = torch.linspace(0, len(earlier) - 1, _MAX_TESTED // 16, device=device).round().long()
+    return torch.cat([earlier[kept].flatten(), places[-_MAX_TESTED // 2 :]])
 
 
 def _score_test(precision: Tensor, y: Tensor, shape: Tensor, kurtosis: Tensor) -> float:

@@ -1,4 +1,4 @@
-"""A policy at work on a domain."""
+"""The engine: it observes results, keeps their model, and proposes settings by a policy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -25,11 +25,11 @@ from torchkb.models.outcomes import Outcome, YesNo
 from torchkb.models.stated.shapes import Shapes
 from torchkb.numerics.caching import cached_property
 
-_CONTEXTS = 16  # that stand for all, where the feasibility model is read on average
+_MAX_SAMPLED_CONTEXTS = 16  # over which the feasibility model is averaged
 
 
 class Result(NamedTuple):
-    """Counts at a setting, which the search may have `asked` for. See `Results` for the rest."""
+    """Counts at a setting. `asked` is whether the search chose it; `Results` has the rest."""
 
     setting: Setting
     successes: float
@@ -42,10 +42,10 @@ class Result(NamedTuple):
 
 @dataclass(frozen=True)
 class Engine:
-    """A value: `observe` and `advance` return new engines, and the other methods only read.
+    """Immutable: `observe` and `advance` return new engines, and the other methods only read.
 
-    It speaks in the user's settings and rates. Its tracker has the unit cube, and the rate of the
-    wanted outcome: when minimising, the model fits the failure rate.
+    The engine takes and returns the user's settings and rates. Its tracker works on the unit cube,
+    with the rate of the wanted outcome: when minimising, the model fits the failure rate.
     """
 
     inputs: Inputs
@@ -75,8 +75,9 @@ class Engine:
         allowed: Allowed | None = None,
         outcome: Outcome | None = None,
     ) -> "Engine":
-        """With no results."""
-        inputs, settings = Inputs(domain, context), settings or Settings()
+        """An engine with no results."""
+        inputs = Inputs(domain, context)
+        settings = settings or Settings()
         settings = settings if strategy.lowers_threshold else replace(settings, enough_successes=0)
         like = torch.empty(0, inputs.width, dtype=torch.float64, device=device)
         outcome = outcome or YesNo()
@@ -113,9 +114,10 @@ class Engine:
 
     @cached_property
     def shapes(self) -> Shapes:
-        """The priors that statements average over."""
+        """The priors that predictions and answers average over."""
         tracker = self.tracker
-        # A search follows a peak that creeps, and then no test can tell that from a steady one.
+        # The search follows a slowly moving peak, which hides the movement from the drift test. So
+        # if the search chose most of the results, a prior with drift joins the average.
         if tracker.settings.in_time and 2 * self.asked > len(tracker.results):
             return model_choice.with_creep(tracker.fitted, tracker.results)
         return tracker.fitted.shapes()
@@ -139,7 +141,7 @@ class Engine:
         )
 
     def with_errors(self, settings: Sequence[Setting]) -> "Engine":
-        """This engine, where these are all the calls that gave no result, in the order asked."""
+        """This engine with its errors replaced: `settings` has every one, in the order asked."""
         errors = self.encode([side for setting in settings for side in setting.sides])
         return replace(self, feasibility=replace(self.feasibility, errors=errors))
 
@@ -158,16 +160,17 @@ class Engine:
     ) -> list[Setting]:
         """`q` settings for `trials` trials each, given `pending` settings and their trials.
 
-        `number` counts the settings before these. It fits nothing: results that came after the
-        last `advance` count as pending.
+        `number` is how many settings were asked before. Nothing is fitted here: results that came
+        after the last `advance` count as pending.
         """
         tracker = self.tracker.ready(self.policy.may_lag)
         late = self.tracker.results[tracker.anchor.known :]
         request = self._request(late, q, trials, pending, number, scope)
-        eligible, (region, start) = self.eligible_in(scope), self.region(scope)
+        eligible = self.eligible_in(scope)
+        region, start = self.region(scope)
         try:
             X = self.policy.propose(tracker, region, request._replace(start=start))
-        except Exhausted:  # Where nothing may repeat, a risky setting is better than none.
+        except Exhausted:  # No safe setting is left and none may repeat, so allow unsafe ones.
             request = request._replace(start=eligible.legal_start)
             X = self.policy.propose(tracker, eligible.region, request)
         chosen, rivals = X[:, : self.domain.width], X[:, self.inputs.width :]
@@ -177,7 +180,7 @@ class Engine:
         return [setting._replace(context=scope.context, against=rival) for setting, rival in pairs]
 
     def eligible_in(self, scope: Scope) -> EligibleSet:
-        """What one question may choose."""
+        """The settings that may be chosen within `scope`."""
         return self.eligible.narrowed(scope.fixed, scope.among)
 
     def region(self, scope: Scope, for_answers: bool = False) -> tuple[Region, Tensor | None]:
@@ -189,12 +192,13 @@ class Engine:
         return region.where(allows), start if start is not None and allows(start[None]) else None
 
     def safe(self, scope: Scope, for_answers: bool) -> Predicate | None:
-        """Where errors do not gather. None if that is everywhere."""
+        """A test of whether points lie outside every cluster of errors. None if all points do."""
         feasibility = self.feasibility
         if not len(feasibility.errors):
             return None
         told = torch.cat([feasibility.errors, feasibility.results])[:, self.domain.width :]
-        contexts = told[:: -(-len(told) // _CONTEXTS)].cpu().numpy()
+        stride = -(-len(told) // _MAX_SAMPLED_CONTEXTS)  # rounded up
+        contexts = told[::stride].cpu().numpy()
         if self.inputs.context:
             contexts = np.unique(self.inputs.in_context(contexts, scope.context), axis=0)
         rule = feasibility.for_answers if for_answers else feasibility.for_trials
@@ -202,7 +206,7 @@ class Engine:
         return rule(region, told.new_tensor(contexts if self.inputs.context else contexts[:1]))
 
     def encode(self, settings: Sequence[Setting]) -> Tensor:
-        """`n x d` points for the model, of settings with whole contexts."""
+        """`n x d` points for the model, from settings whose contexts are complete."""
         return self.tracker.results.X.new_tensor(self.inputs.encode(settings))
 
     def values(self, point: Tensor) -> dict[str, Any]:
@@ -215,7 +219,7 @@ class Engine:
             raise ValueError(f"There is nothing to {purpose} yet: tell a result first.")
 
     def _rivals(self, settings: Sequence[Setting]) -> Tensor | None:
-        """`n x k`: the chosen columns of what each one plays against, if they are duels."""
+        """`n x k`: the chosen columns of each setting's rival. None unless the trials are duels."""
         rivals = [setting.against for setting in settings if setting.against]
         return self.eligible.encode(rivals) if self.outcome.has_rival else None
 
@@ -231,13 +235,15 @@ class Engine:
         """The `late` results, which the search's model lacks, count as pending."""
         settings = [setting for setting, _ in pending]
         X, inputs = self.encode(settings), self.inputs
-        waiting = _beside(X, self._rivals(settings))
+        waiting = _with_rivals(X, self._rivals(settings))
         context = inputs.context and inputs.context.encode([Setting({**scope.context})])[0]
         random = np.random.default_rng([self.seed, number])
         return Request(
             q,
             trials,
-            pending=torch.cat([_beside(late.X, late.against), waiting]) if len(late) else waiting,
+            pending=torch.cat([_with_rivals(late.X, late.against), waiting])
+            if len(late)
+            else waiting,
             pending_trials=torch.cat([late.trials, X.new_tensor([count for _, count in pending])]),
             taken=torch.cat([self.tracker.results.played, X]),
             study_seed=self.seed,
@@ -250,5 +256,5 @@ class Engine:
         )
 
 
-def _beside(X: Tensor, rivals: Tensor | None) -> Tensor:
+def _with_rivals(X: Tensor, rivals: Tensor | None) -> Tensor:
     return X if rivals is None else torch.cat([X, rivals], -1)

@@ -1,4 +1,4 @@
-"""Where calls give no result: a second classifier, and the part of a region that it leaves.
+"""A second classifier, of where calls end in errors, and the part of a region that it allows.
 
 Errors also come at random, as from a flaky network. So settings are barred only around errors that
 chance does not explain, and a setting's risk is compared with the usual risk. The evidence needed
@@ -34,13 +34,13 @@ from torchkb.numerics.caching import cached_property
 _EDGES = Matern(LogNormal(3.7, 0.75), LogNormal(0.2, 0.5, in_log_odds=False))
 _FAULTY_ROWS = RowEffect(LogNormal(2.2, 0.75))
 _TOLERANCE = 1e-3  # nats, of the sites
-_PROOF = 4.0  # errors gather once their Bayes factor exceeds this times the calls
-_FEW = 12
+_MIN_BAYES_FACTOR_PER_CALL = 4.0  # above it, the errors count as clustered
+_MIN_RESULTS_TO_TEST = 12
 _LEVEL = 0.3  # times log calls: the nats by which one error must stand out
-# A limit on the odds of an error is a multiple of the usual odds, plus some. A search whose best
-# setting is at the limit meets errors about as often as its limit allows.
-_TO_TRY, _TO_USE = (2.5, 0.04), (1.25, 0.01)
-_SAMPLE = 256  # points that stand for a region
+# Each (factor, extra) limits the odds of an error to factor × the usual odds + extra. A search
+# whose best setting is at the limit meets errors about as often as the limit allows.
+_LIMIT_FOR_TRIALS, _LIMIT_FOR_ANSWERS = (2.5, 0.04), (1.25, 0.01)
+_SAMPLE_SIZE = 256  # points that represent a region
 _CHUNK = 4096
 
 
@@ -57,7 +57,7 @@ class Feasibility:
     Its model depends on these alone and not on when it is read, so a resumed run is exact with
     nothing stored. With no error there is no model.
 
-    Its rules are for the points of a region, which lack the last c columns, and hold on average
+    A rule is a predicate on a region's points, which lack the c columns of the context. It averages
     over `k x c` contexts. A rule is None if it bars nothing, and never bars a whole region.
     """
 
@@ -65,22 +65,22 @@ class Feasibility:
     discrete: bool  # whether a setting may be at fault all by itself
     results: Tensor
     errors: Tensor
-    _fits: dict[str, _Fit] = field(default_factory=dict, repr=False)  # later values share them
+    _fits: dict[str, _Fit] = field(default_factory=dict, repr=False)  # shared with later copies
 
     def fit(self) -> None:
         """Do now whatever fitting `for_trials` will need."""
-        if self._errors_gather:
+        if self._errors_cluster:
             self._model.process()
 
     def for_trials(self, region: Region, contexts: Tensor) -> Predicate | None:
-        """What may be tried."""
-        if not self._errors_gather:
+        """The rule for which settings may be tried."""
+        if not self._errors_cluster:
             return None
         odds = self._odds(contexts)
-        everywhere = odds(region.spread(_SAMPLE, 0))
-        if not len(self.results):  # There is no usual risk yet, and the farther the better.
+        everywhere = odds(region.spread(_SAMPLE_SIZE, 0))
+        if not len(self.results):  # There is no usual risk yet, so allow the safest quarter.
             return lambda X: odds(X) <= everywhere.quantile(0.25) * (1 + 1e-9)
-        limit = self._limit(everywhere, *_TO_TRY)
+        limit = self._limit(everywhere, *_LIMIT_FOR_TRIALS)
         if (proven := self._proven()).all():
             return lambda X: odds(X) <= limit
 
@@ -90,14 +90,14 @@ class Feasibility:
         return lambda X: (odds(X) <= limit) | torch.cat([*map(is_by_accident, X.split(_CHUNK))])
 
     def for_answers(self, region: Region, contexts: Tensor) -> Predicate | None:
-        """What may be recommended: the plainly safe, and what has shown that it gives results.
+        """The rule for answers: settings with low odds of an error, and those shown to work.
 
-        That is a setting with more results than errors, or with a result if it may still be tried.
+        A setting works if it has more results than errors, or has a result and may still be tried.
         """
         if not (len(self.errors) and len(self.results)):
             return None
         odds, may_try = self._odds(contexts), self.for_trials(region, contexts)
-        limit = self._limit(odds(region.spread(_SAMPLE, 0)), *_TO_USE)
+        limit = self._limit(odds(region.spread(_SAMPLE_SIZE, 0)), *_LIMIT_FOR_ANSWERS)
         calls, is_error, _ = _calls(self.results, self.errors)
         chosen = calls.X[:, : calls.X.shape[-1] - contexts.shape[-1]]
         settings, errors, results = merge(chosen, is_error, 1 - is_error)
@@ -107,29 +107,30 @@ class Feasibility:
         return lambda X: ~unproven(X) | (odds(X) <= limit)
 
     @cached_property
-    def _errors_gather(self) -> bool:
-        """Whether errors gather somewhere. While results are too few to tell, it is presumed."""
+    def _errors_cluster(self) -> bool:
+        """Whether the errors cluster. With too few results to test that, two errors suffice."""
         results, errors = len(self.results), len(self.errors)
-        if errors < 2 or results < max(errors, _FEW):
+        if errors < 2 or results < max(errors, _MIN_RESULTS_TO_TEST):
             return errors > 1
-        return log_bayes_factor(self.results, self.errors) > math.log(_PROOF * (results + errors))
+        needed = math.log(_MIN_BAYES_FACTOR_PER_CALL * (results + errors))
+        return log_bayes_factor(self.results, self.errors) > needed
 
     @torch.no_grad()
     def _proven(self) -> Tensor:
         """For each error, whether the odds there are plainly above the usual."""
         m, v = self._model.process().marginals(self.errors)
         level = _LEVEL * math.log(len(self.results) + len(self.errors))
-        return m - (2 * level * v).sqrt() > self._usual.log()
+        return m - (2 * level * v).sqrt() > self._usual_odds.log()
 
     @cached_property
-    def _usual(self) -> Tensor:
+    def _usual_odds(self) -> Tensor:
         """The odds of an error where calls do give results."""
-        return self._odds(self.results.new_zeros(1, 0))(self.results[-_SAMPLE:]).quantile(0.3)
+        return self._odds(self.results.new_zeros(1, 0))(self.results[-_SAMPLE_SIZE:]).quantile(0.3)
 
     def _limit(self, everywhere: Tensor, factor: float, extra: float) -> Tensor:
-        """Where all of a region is risky, the odds of its safest part count as the usual."""
+        """The highest odds allowed. If a whole region is risky, its safest part counts as usual."""
         safest = everywhere.kthvalue(1 + len(everywhere) // 64).values
-        return factor * self._usual.maximum(safest) + extra
+        return factor * self._usual_odds.maximum(safest) + extra
 
     def _odds(self, contexts: Tensor) -> Callable[[Tensor], Tensor]:
         """The median odds of an error, so that uncertainty alone bars nothing."""
@@ -146,10 +147,11 @@ class Feasibility:
     @cached_property
     def _model(self) -> BernoulliGP:
         """Fitted afresh whenever either kind of call has doubled, and conditioned on the rest."""
-        results = _rounded(len(self.results), 1.02)  # which keeps the cost of a round level
-        if not self._is_kept("conditioned", results, self.errors):
-            first, early = _rounded(results, 2), self.errors[: _rounded(len(self.errors), 2)]
-            if not self._is_kept("fitted", first, early):
+        results = _rounded_down(len(self.results), 1.02)  # so that a round's cost stays flat
+        if not self._is_cached("conditioned", results, self.errors):
+            first = _rounded_down(results, 2)
+            early = self.errors[: _rounded_down(len(self.errors), 2)]
+            if not self._is_cached("fitted", first, early):
                 model = BernoulliGP.declared(
                     self._specification(), *_calls(self.results[:first], early)
                 )
@@ -167,7 +169,7 @@ class Feasibility:
         effects = Intercept(), MainEffects(), Pairs(), _EDGES, *[_FAULTY_ROWS] * self.discrete
         return Specification(tuple(inputs), effects, Binomial())
 
-    def _is_kept(self, kind: str, results: int, errors: Tensor) -> bool:
+    def _is_cached(self, kind: str, results: int, errors: Tensor) -> bool:
         kept = self._fits.get(kind)
         return kept is not None and kept.results == results and torch.equal(kept.errors, errors)
 
@@ -178,8 +180,8 @@ def _calls(results: Tensor, errors: Tensor) -> tuple[Points, Tensor, Tensor]:
     return Points(torch.cat([results, errors])), Y, torch.ones_like(Y)
 
 
-def _rounded(count: int, growth: float) -> int:
-    """Down to a sequence of whole numbers that grows by that factor."""
+def _rounded_down(count: int, growth: float) -> int:
+    """`count`, rounded down to a sequence of whole numbers that grows by the factor `growth`."""
     step = 0
     while (following := max(step + 1, int(step * growth))) <= count:
         step = following

@@ -1,4 +1,4 @@
-"""The fitted model of some results: a function of them and of the specification alone."""
+"""Choosing and fitting a model. It depends only on the results and the specification."""
 
 from torchkb.engine.diagnosis import Diagnosis
 from torchkb.engine.results import Results
@@ -13,12 +13,12 @@ from torchkb.models.stated.shapes import Shapes
 
 #: The effects that are added when a test calls for them. Without them, equal settings merge.
 IN_TIME: dict[str, type[Effect]] = {"batches": BatchEffect, "drift": Drift}
-_EVIDENT = 0.002  # a p-value
-#: It moves a peak by about half of its width in the course of a study. Its evidence is taken at
-#: that one speed, which understates it, so it has high odds.
+_MAX_P_VALUE = 0.002  # a test below it adds its effect
+#: Creep is a drift that moves a peak by about half of its width in the course of a study. Its
+#: evidence is computed at that one speed only, which understates it, so the prior odds are high.
 _CREEP_ODDS = 5.0
 _CREEP = Drift(movement=LogNormal(0.5, 1.0, in_log_odds=False))
-_MOST_RESULTS = 1024  # for that shape, in which no two results merge
+_MAX_RESULTS_FOR_CREEP = 1024  # under drift, results at different times do not merge
 
 
 def build(specification: Specification, results: Results, fit_at: int | None = None) -> BernoulliGP:
@@ -32,11 +32,11 @@ def fit(specification: Specification, results: Results, in_time: bool) -> Bernou
     if not in_time or results.batches.max() == results.batches.min() or results.seem_sorted():
         return model
     kinds: list[str] = []
-    # One at a time, since each kind also trips the other's test.
+    # Add one kind at a time, since either kind also makes the other's test significant.
     while untested := [kind for kind in IN_TIME if kind not in kinds]:
         diagnosis = Diagnosis(model, results)
         p_value, kind = min((diagnosis.p_value(kind), kind) for kind in untested)
-        if p_value >= _EVIDENT:
+        if p_value >= _MAX_P_VALUE:
             break
         kinds.append(kind)
         model = build(with_kinds(specification, kinds), results).fit()
@@ -44,10 +44,10 @@ def fit(specification: Specification, results: Results, in_time: bool) -> Bernou
 
 
 def with_creep(fitted: BernoulliGP, results: Results) -> Shapes:
-    """The shapes of a `fitted` model, and beside them a peak that moves, if it has one that may."""
+    """The shapes of a `fitted` model, plus one with a slowly moving peak where that can apply."""
     specification = fitted.specification
     could_move = specification.window_odds and results.batches.max() > results.batches.min()
-    if not could_move or specification.effect(Drift) or len(results) > _MOST_RESULTS:
+    if not could_move or specification.effect(Drift) or len(results) > _MAX_RESULTS_FOR_CREEP:
         return fitted.shapes()
     specification = specification.with_effects(_CREEP)
     moving = build(specification, results).model
@@ -56,7 +56,7 @@ def with_creep(fitted: BernoulliGP, results: Results) -> Shapes:
 
 
 def with_kinds(specification: Specification, kinds: list[str]) -> Specification:
-    """With those of `IN_TIME`."""
+    """The specification with the effects of `IN_TIME` that `kinds` names."""
     main = specification.effect(MainEffects)
     effects = {"batches": BatchEffect(), "drift": Drift(main or MainEffects())}
     return specification.with_effects(*(effects[kind] for kind in IN_TIME if kind in kinds))

@@ -11,7 +11,7 @@ from torchkb.models.data.rows import row_keys
 from torchkb.models.prior.effects.cut_effect import CutEffect
 from torchkb.models.prior.specification import Specification
 
-_FEW = 10  # results, which may be in order by chance
+_MIN_SORTED_RESULTS = 10  # fewer may be in order by chance
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class Results:
         successes: `batch x n`, like `trials`.
         told: `n` rising numbers, equal for results that were told together.
         batches: `n` numbers, equal for results that were run together.
-        margins: If the outcome is measured, those of each result's trials, as in `models.cuts`.
-            A result that was told as counts has an empty tensor.
+        margins: If the outcome is measured, the margins of each result's trials: see
+            `models.data.cuts`. A result that was told as counts has an empty tensor.
         against: If they are duels, the `n x k` chosen columns of each one's rival.
     """
 
@@ -43,7 +43,7 @@ class Results:
         return cls(X, X[..., 0], X[..., 0], numbers, numbers)
 
     def points(self, specification: Specification) -> Points:
-        """With the covariates that it reads. A batch's number is its time, and others are 0."""
+        """`X` with the specification's covariates. Time is the batch's number; others are 0."""
         times = self.batches.to(self.trials)
         known = {"batch": times, "time": times}
         names = [effect.covariate for effect in specification.effects if effect.covariate]
@@ -71,7 +71,7 @@ class Results:
         return at_cuts(*counts, self.all_margins(), place_cuts(cut_by.all_margins().values))
 
     def all_margins(self) -> Margins:
-        """Of every trial that has a value."""
+        """The margin of every trial that has a value."""
         lengths = self.told.new_tensor([len(part) for part in self.margins])
         return Margins(
             torch.cat([self.trials[:0], *self.margins]), torch.repeat_interleave(lengths)
@@ -85,9 +85,9 @@ class Results:
         return replace(self, successes=successes, margins=tuple(m - margin for m in self.margins))
 
     def seem_sorted(self) -> bool:
-        """Whether their order is that of their outcomes, and so not that of time.
+        """Whether the results seem sorted by outcome, so that their order is not that of time.
 
-        A log is sorted as a whole, or its yeses and noes are sorted within each setting.
+        Either all the rates are sorted, or yes/no results are sorted within each setting.
         """
         rates, settings = self.successes / self.trials, row_keys(self.X)
         is_yes_no = bool(((rates == 0) | (rates == 1)).all())
@@ -117,8 +117,8 @@ class Results:
 
 
 def _is_sorted(values: Tensor, groups: Tensor) -> bool:
-    """Whether `values` only rise within the `groups`, or only fall, and more than a few do."""
+    """Whether `values` only rise within `groups`, or only fall, too often to be chance."""
     groups, order = groups.sort(stable=True)
     steps = values[order].diff() * (groups.diff() == 0)
     varying = torch.isin(groups, groups[1:][steps != 0])
-    return bool(varying.sum() >= _FEW and ((steps >= 0).all() or (steps <= 0).all()))
+    return bool(varying.sum() >= _MIN_SORTED_RESULTS and ((steps >= 0).all() or (steps <= 0).all()))

@@ -1,4 +1,4 @@
-"""What narrows one question."""
+"""The restrictions on one request for suggestions or answers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,9 +9,9 @@ from torchkb.domains import Setting
 
 @dataclass(frozen=True)
 class Scope:
-    """In this `context`, of the settings with these `fixed` values, or `among` some.
+    """A `context` to choose in, values that are `fixed`, and the settings to choose `among`.
 
-    Unless it may `repeat`, it leaves out what is tried or pending in that context.
+    If `repeat` is false, settings that are tried or pending in that context are left out.
     """
 
     context: Mapping[str, Any] = field(default_factory=dict)

@@ -24,12 +24,12 @@ class Settings:
     enough_successes: int = 12  # until then, the search lowers a measured outcome's threshold
     elite: float = 0.15  # but not so far that more than this share of the values reach it
     lowered_level: Level = field(default_factory=lambda: Level(scale=1.0))
-    in_time: bool = True  # whether to test for batch shifts and drift; it takes a single run
-    first_fit: int = 8
-    many_trials: int = 500
-    growth: float = 1.3
+    in_time: bool = True  # whether to test for batch shifts and drift; not for a batched model
+    first_fit: int = 8  # results
+    many_trials: int = 500  # from so many trials on, doubling them also calls for a refit
+    growth: float = 1.3  # the factor by which the results grow between refits
     always_fit: int = 512  # up to so many results, an answer comes from a fit to all of them
-    tolerance: float = 1e-4  # nats, of the sites; each round solves them on from where they were
+    tolerance: float = 1e-4  # nats, for solving the sites; each round warm-starts from the last
     kalman_from: int = 64  # distinct points; with fewer, a solve is cheap
 
     def lag(self, points: int) -> int:
@@ -37,7 +37,7 @@ class Settings:
         return min(32, points // 12) if points >= self.kalman_from else 0
 
     def refit_due(self, last: tuple[int, float], now: tuple[int, float]) -> bool:
-        """From the (results, trials) at the last fit and now. T results take O(log T) fits."""
+        """Whether to refit, given (results, trials) at the last fit and now: O(log T) fits in T."""
         more_results = now[0] >= max(self.first_fit, self.growth * last[0])
         more_trials = now[0] > 1 and now[1] >= max(self.many_trials, 2 * last[1])
         return more_results or more_trials

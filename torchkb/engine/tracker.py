@@ -1,4 +1,4 @@
-"""A model kept up with its results, as a value."""
+"""An immutable pair of the results so far and their model."""
 
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -28,11 +28,13 @@ class Stage(NamedTuple):
 class Tracker:
     """Results, and the model of them. No method changes it.
 
-    An answer reads the model that is `fitted` to all results, whatever their order. The search
-    cannot afford a fit at every round, so its `model` has the hyperparameters of the last refit
-    on the schedule. Its sites depend a little on the path that led to them. So there is one path,
-    from the `anchor`, which only `advance` moves: reading changes no later suggestion, and a
-    stored anchor resumes a run exactly.
+    Answers read `fitted`, a fit to all results that does not depend on their order. The search
+    cannot afford a fit at every round, so its `model` keeps the hyperparameters of the last
+    scheduled refit and only solves the sites again.
+
+    Solved sites depend a little on where the solve started. So the search's solves start from the
+    `anchor`, or from a later refit, and only `advance` moves the anchor. Reading a model therefore
+    changes no later suggestion, and a stored anchor resumes a run exactly.
     """
 
     settings: Settings
@@ -53,9 +55,11 @@ class Tracker:
 
     def observe(self, fresh: Results) -> "Tracker":
         """This tracker with later results. Nothing is fitted until a model is read."""
-        results, fit_at = self.results + fresh, self.fit_at
+        results = self.results + fresh
+        fit_at = self.fit_at
         count = start = len(self.results)
         totals = results.trials.flatten()[: len(results)].cumsum(0)
+        # The total trials at the last refit, and then after each fresh result.
         last, *trials = torch.cat([totals[:fit_at][-1:].sum(0, True), totals[start:]]).tolist()
         for _, together in groupby(fresh.told.tolist()):
             count += len([*together])
@@ -66,7 +70,7 @@ class Tracker:
 
     @property
     def fitted(self) -> BernoulliGP:
-        """The model that answers read. In a large study a few results do not call for a refit."""
+        """The model that answers read. A large study reuses the search's model, to save a fit."""
         if 0 < len(self.results) <= self.settings.always_fit or self._margin:
             return self._fit(len(self.results), 0.0).model
         return self.model
@@ -86,22 +90,25 @@ class Tracker:
 
     @property
     def level(self) -> Level:
-        """The search's optimism. Merely passing a lowered threshold is no gain, so it has more."""
+        """The search's optimism. It explores more while the threshold is lowered."""
         return self.settings.lowered_level if self._margin else self.settings.level
 
     @cached_property
     def searched(self) -> Results:
-        """The results as the search's model has them."""
+        """The results that the search's model sees: recounted, if the threshold is lowered."""
         return self.results.with_threshold(self._margin) if self._margin else self.results
 
     def advance(self, may_lag: bool = False) -> "Tracker":
-        """With the anchor moved to the present, unless it `may_lag` and a Kalman step will do."""
-        return self if may_lag and self._updated else self.anchored(self._stage)
+        """With every result solved into the anchor, unless `may_lag` and a Kalman step suffices."""
+        return self if may_lag and self._kalman_stage else self.anchored(self._stage)
 
     def ready(self, may_lag: bool) -> "Tracker":
-        """What is known without a solve: every result by a Kalman step, or else the anchor's."""
-        if may_lag and self._updated:
-            return self.anchored(self._updated)
+        """A tracker whose model needs no solve.
+
+        It has every result if a Kalman step can add the newest, and else only the anchor's results.
+        """
+        if may_lag and self._kalman_stage:
+            return self.anchored(self._kalman_stage)
         known = self.anchor.known
         return replace(self, results=self.results[:known], fit_at=min(known, self.fit_at))
 
@@ -110,21 +117,22 @@ class Tracker:
         return replace(self, anchor=anchor)
 
     def reading(self, model: BernoulliGP) -> "Tracker":
-        """With this as the search's model of every result, for one proposal."""
+        """With `model` as the search's model of every result, for one proposal."""
         return self.anchored(Stage(model, len(self.results)))
 
     @cached_property
     def _margin(self) -> float:
-        """Where the search puts a measured outcome's threshold: lower, while few values reach it.
+        """The search's shift of a measured outcome's threshold: negative while few values reach it.
 
-        With no successes to go by, the model cannot tell how well the values point toward them.
+        Without successes, the model cannot learn how well the values predict a success.
         """
         if not (self.results.margins and self.settings.enough_successes):
             return 0.0
         margins = self.results[: self.fit_at].all_margins().values
         rank = min(self.settings.enough_successes, int(self.settings.elite * len(margins)))
         best = margins.topk(rank).values
-        best = best[best > margins.min()] if rank else best  # One that all reach would say nothing.
+        # Skip a threshold that every value reaches.
+        best = best[best > margins.min()] if rank else best
         return min(0.0, float(best[-1])) if len(best) else 0.0
 
     @cached_property
@@ -134,28 +142,28 @@ class Tracker:
             earlier = self._fit(self.fit_at, self._margin)
         if earlier.known == len(self.results):
             return earlier
-        model = earlier.model.plus(*self._after(earlier), self.settings.tolerance)
+        model = earlier.model.plus(*self._rows_after(earlier), self.settings.tolerance)
         return Stage(model, len(self.results))
 
     @cached_property
-    def _updated(self) -> Stage | None:
+    def _kalman_stage(self) -> Stage | None:
         model, known = self.anchor
-        most = self.settings.lag(len(model.model.rows.points))
-        if not 0 < len(self.results) - known <= most or known < self.fit_at:
+        max_lag = self.settings.lag(len(model.model.rows.points))
+        if not 0 < len(self.results) - known <= max_lag or known < self.fit_at:
             return None
-        updated = model.updated(*self._after(self.anchor))
+        updated = model.updated(*self._rows_after(self.anchor))
         return None if updated is None else Stage(updated, len(self.results))
 
     def _fit(self, count: int, margin: float) -> Stage:
         if (count, margin) not in self._fits:
             specification, results = self.specification, self.results
-            if margin:  # A start that seldom succeeds is no sign of a peak nearby.
+            if margin:  # Successes are rare, so the start does not raise the window's odds.
                 odds = min(specification.window_odds, WINDOW_ODDS)
                 specification, results = replace(specification, window_odds=odds), self.searched
             model = model_choice.fit(specification, results[:count], self.settings.in_time)
             self._fits[count, margin] = Stage(model, count)
         return self._fits[count, margin]
 
-    def _after(self, stage: Stage) -> tuple[Points, Tensor, Tensor]:
+    def _rows_after(self, stage: Stage) -> tuple[Points, Tensor, Tensor]:
         later = self.searched[stage.known :]
         return later.rows(stage.model.specification, self.searched[: self.fit_at])

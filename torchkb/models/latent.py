@@ -33,10 +33,13 @@ from torchkb.models.prior.hyperparameters import Hyperparameters
 from torchkb.models.prior.specification import Specification
 from torchkb.models.prior.terms import JITTER
 
-_SLACK = 1.25  # new points join the inducing points until the budget is exceeded by this factor
-_MANY_ROWS = 8192  # beyond, the inducing points cost far more ELBO than a rough solve does
-_FITTED_EXACTLY = 256  # rows; up to here, choosing inducing points would save a fit no time
-_WINDOW_ROWS, _WINDOW_TOLERANCE = 2048, 1e-3
+# New points become inducing points until the budget is exceeded by this factor.
+_INDUCING_SLACK = 1.25
+# With more rows, the sparse approximation loses far more ELBO than a rough solve does.
+_MAX_ROWS_FOR_A_FINE_SOLVE = 8192
+# With so few rows, choosing inducing points would not make a fit faster.
+_MAX_ROWS_FOR_AN_EXACT_FIT = 256
+_WINDOW_ROWS, _WINDOW_TOLERANCE = 2048, 1e-3  # of the rough solves that place the window
 
 
 class LatentGP(ApproximateGP):
@@ -44,7 +47,7 @@ class LatentGP(ApproximateGP):
 
     q is a function of the data and the hyperparameters. It is found on first use, and again
     whenever a hyperparameter has changed, so no result is stale or depends on train or eval mode.
-    Reading only remembers it: no later result depends on whether the model was read.
+    Reading only caches q: no later result depends on whether the model was read.
     """
 
     def __init__(
@@ -131,8 +134,8 @@ class LatentGP(ApproximateGP):
     def log_evidence(self) -> Tensor:
         """`batch`: a bound on the log density of the results together with the hyperparameters.
 
-        It takes the optional effects as given. Were scatter between runs charged its prior odds,
-        a rough surface through every lucky run would always seem the better explanation.
+        The prior odds against the optional effects are left out. If the run effect were penalised
+        by them, a rough surface through every lucky run would always have the higher evidence.
         """
         process, effects = self.process(), self.prior.effects
         odds = (effects.included * effects.log_odds_against).sum(-1)
@@ -155,15 +158,16 @@ class LatentGP(ApproximateGP):
         return LatentGP(rows, self.prior.copy(), self.num_inducing, self.tolerance)
 
     def reading(self, process: SparseProcess) -> "LatentGP":
-        """A model to be read at once, whose posterior is one derived from this model's."""
+        """A short-lived copy whose posterior is `process`, which was derived from this model's."""
         model = copy(self)
         model._remembered, model.rows = (self.prior.signature(), process), process.rows  # noqa: SLF001
         return model
 
     @torch.no_grad()
     def _candidate_window(self, rows: Observations) -> Candidate:
-        """From rough posteriors at the hyperpriors' modes."""
-        prior, rows = self.prior.copy(), rows._replace(X=rows.X.detach()).sample(_WINDOW_ROWS)
+        """The window for a fit to try, found from rough posteriors at the hyperpriors' modes."""
+        prior = self.prior.copy()
+        rows = rows._replace(X=rows.X.detach()).sample(_WINDOW_ROWS)
         effects = prior.effects
         effects.raw.zero_()
         effects.included.copy_(effects.log_odds_against == 0)
@@ -177,14 +181,16 @@ class LatentGP(ApproximateGP):
         return find_candidate(solved, rows, layout, effects.specification.window_odds)
 
     def _learn(self, rows: Observations, candidate: Candidate | None = None) -> None:
-        is_small = self.num_inducing is None and rows.X.shape[-2] <= _FITTED_EXACTLY
-        rows = learn(self.prior, rows, _FITTED_EXACTLY if is_small else self._budget(), candidate)
+        is_small = self.num_inducing is None and rows.X.shape[-2] <= _MAX_ROWS_FOR_AN_EXACT_FIT
+        num_inducing = _MAX_ROWS_FOR_AN_EXACT_FIT if is_small else self._inducing_budget()
+        rows = learn(self.prior, rows, num_inducing, candidate)
         # Marking every row makes the next solve choose inducing points for the new kernel.
         self.rows = rows._replace(X=self.rows.X, is_inducing=rows.trials > 0)
         self.solved_at = self._remembered = None
 
-    def _budget(self) -> int:
-        inputs, repeated = self.specification.inputs, 0
+    def _inducing_budget(self) -> int:
+        inputs = self.specification.inputs
+        repeated = 0  # the levels of observed categories that have more than one row
         for one, columns in zip(inputs, column_ranges(inputs), strict=True):
             if isinstance(one, Category) and one.observed:
                 repeated += int((self.rows.X[..., columns].sum(-2) > 1).sum(-1).max())
@@ -192,13 +198,16 @@ class LatentGP(ApproximateGP):
 
     def _solve(self, is_solved: bool, tracked: bool) -> SparseProcess:
         rows, specification = self.rows, self.specification
-        prior, (for_data, for_reading) = self.prior.prior(rows), self.prior.transforms()
-        points, count = rows.points.at(for_data(rows.X)), self._budget()
-        if not is_solved and rows.is_inducing.sum(-1).max() > (self.num_inducing or _SLACK * count):
+        prior = self.prior.prior(rows)
+        for_data, for_reading = self.prior.transforms()
+        points = rows.points.at(for_data(rows.X))
+        count = self._inducing_budget()
+        max_inducing = self.num_inducing or _INDUCING_SLACK * count
+        if not is_solved and rows.is_inducing.sum(-1).max() > max_inducing:
             rows = inducing.choose_inducing(rows, prior, points, count)
         features = Features(prior, points, rows.inducing_points(points))
         outcomes = RowLikelihood(specification.likelihood, rows.statistics)
-        tolerance = self.tolerance if len(points) <= _MANY_ROWS else ROUGH_TOLERANCE
+        tolerance = self.tolerance if len(points) <= _MAX_ROWS_FOR_A_FINE_SOLVE else ROUGH_TOLERANCE
         tolerance = torch.inf if is_solved else tolerance
         if prior.nonnegative:
             features, q = solve_nonnegative(features, outcomes, rows.sites, tolerance)

@@ -67,8 +67,8 @@ class Study(Questions):
             another is probably better.
         context: A `Real`, `Integer` or `Choice` for each input that is observed and not chosen.
         constraints: `Linear` limits that every suggestion and recommendation meets.
-        allowed: Says of some params whether they may be chosen, and always says the same. A file
-            cannot hold it, so pass it again to a reopened study.
+        allowed: A function of the params that says whether they may be chosen. It must be
+            deterministic. A file cannot hold it, so pass it again to a reopened study.
         fractional: Take successes that are totals of scores in [0, 1], such as draws at a half.
         target: The rate that "threshold" seeks.
         outcome: A `Measured`, if the yes or no comes from a number. `tell` then takes `values`.
@@ -128,9 +128,9 @@ class Study(Questions):
         """`q` settings to run `trials` trials at. They are pending until told or cancelled.
 
         Args:
-            q: How many.
-            trials: For each.
-            context: The one that they will be run in, if the study has a context.
+            q: How many settings.
+            trials: How many trials each setting will get.
+            context: The context that they will be run in, if the study has one.
             fixed: Values that some parameters must have this time.
             among: What is available now: row numbers, a bool for each row, or settings.
             repeat: If false they all differ, and none is tried or pending in this context.
@@ -169,7 +169,7 @@ class Study(Questions):
             against: For duels from elsewhere, the rival: one for all, or one for each. A DataFrame
                 may have it in columns such as `against_depth`. `successes` are the wins of `run`.
         """
-        with self._synced.ledger():  # It reads any revision that another process has made.
+        with self._synced.ledger():  # Opening it loads any revision by another process.
             header = self._synced.header
         told = read_results(header, run, successes, trials, context, values, against)
         with self._synced.ledger(write=True) as ledger:
@@ -295,12 +295,12 @@ def _engine(
         device=device,
         context=header.context,
         constraints=header.constraints,
-        allowed=_not_given if header.has_allowed and allowed is None else allowed,
+        allowed=_refuse_missing_allowed if header.has_allowed and allowed is None else allowed,
         outcome=header.outcome,
     )
 
 
-def _not_given(params: dict[str, Any]) -> bool:
+def _refuse_missing_allowed(params: dict[str, Any]) -> bool:
     raise ValueError(
         "This study was run with allowed=, which a file cannot hold. Pass it again, or pass "
         "allowed=lambda params: True to lift the rule."

@@ -13,18 +13,18 @@ from torchkb.study.store.header import Header
 from torchkb.study.store.ledger import Ledger
 from torchkb.study.store.storage import Storage, StorageError
 
-_ATTEMPTS = 3  # proposals without the write lock; after those, one more holds the lock
+_ATTEMPTS = 3  # proposals made without the write lock, before one is made while holding it
 
 
 class _Position(NamedTuple):
     """An engine, and how far into the ledger it has read. Both are replaced atomically."""
 
     engine: Engine
-    epoch: tuple[int, int] = 0, 0
-    told: int = 0
+    epoch: tuple[int, int] = 0, 0  # changes with each revision or retraction
+    told: int = 0  # the number of the last tell that was read
     mark: tuple[Any, ...] | None = None  # a fingerprint of that tell, to detect a replaced file
-    snapshot: int = 0  # the results in the snapshot last read or written
-    errors: tuple[int, ...] = ()
+    snapshot: int = 0  # the number of results in the snapshot last read or written
+    errors: tuple[int, ...] = ()  # the ids of the errors that the engine has been given
 
 
 class SyncedEngine:
@@ -44,7 +44,7 @@ class SyncedEngine:
         position = self._position
         with self.storage.transaction(write) as db:
             ledger = Ledger(db, self.storage, self.header.inputs)
-            if self.storage.path and not self._is_the_file(ledger, position):
+            if self.storage.path and not self._is_same_file(ledger, position):
                 raise StorageError(
                     f"{self.storage.path} was replaced since this Study opened it. Open it again."
                 )
@@ -80,10 +80,10 @@ class SyncedEngine:
         scope = scope_of(position.engine.inputs)
         self._position = position = position._replace(engine=position.engine.advance())
         engine, known = position.engine, position.engine.tracker.anchor.known
-        arrays = snapshot.dump(engine.tracker) if self._is_unsaved(position) else None
+        arrays = snapshot.dump(engine.tracker) if self._needs_snapshot(position) else None
 
         def situation(ledger: Ledger) -> tuple[int, list[tuple[Setting, int]], int]:
-            """How many to open, what the engine has no result for, and the next id."""
+            """How many to suggest, the runs whose results the engine lacks, and the next id."""
             late = [(result.setting, result.trials) for result in ledger.results(position.told)]
             waiting = [(r.setting, r.trials) for r in ledger.records("pending")]
             return count(ledger), late + waiting, ledger.next_id()
@@ -116,29 +116,29 @@ class SyncedEngine:
         self._position = position
         return suggestions
 
-    def _is_the_file(self, ledger: Ledger, position: _Position) -> bool:
+    def _is_same_file(self, ledger: Ledger, position: _Position) -> bool:
         if self.header.id not in (None, ledger.header("id")):
             return False
         if (epoch := ledger.epoch()) != position.epoch:  # A revision rewrites the marked record.
             return epoch > position.epoch
         return ledger.mark(position.told) == position.mark
 
-    def _is_unsaved(self, position: _Position) -> bool:
+    def _needs_snapshot(self, position: _Position) -> bool:
         return bool(self.storage.path) and position.engine.tracker.anchor.known != position.snapshot
 
     def _catch_up(self) -> _Position:
-        engine, epoch, told, mark, seen, known = self._position
+        engine, epoch, told, mark, seen_snapshot, seen_errors = self._position
         with self.ledger() as ledger:
             if ledger.epoch() != epoch:
                 anew = _Position(self._new(self.header), ledger.epoch())
-                engine, epoch, told, mark, seen, known = anew
+                engine, epoch, told, mark, seen_snapshot, seen_errors = anew
             if fresh := ledger.results(after=told):
                 told, mark = fresh[-1].told, ledger.mark(fresh[-1].told)
-            if (errors := ledger.errors()) != known:
+            if (errors := ledger.errors()) != seen_errors:
                 settings = {record.id: record.setting for record in ledger.records("error")}
                 engine = engine.with_errors([settings[number] for number in errors])
             stored = ledger.snapshot_results(snapshot.VERSION)
-            arrays = ledger.snapshot() if stored not in (0, seen) else None
+            arrays = ledger.snapshot() if stored not in (0, seen_snapshot) else None
         engine = engine.observe(fresh)
         if arrays is not None:
             engine = replace(engine, tracker=snapshot.load(engine.tracker, stored, arrays))

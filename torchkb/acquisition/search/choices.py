@@ -11,16 +11,16 @@ from torchkb.acquisition.base import Scorer
 from torchkb.acquisition.search.region import EmptyRegion, Objective, Predicate, Shortlist
 from torchkb.models.data.rows import is_among, merge, row_keys, take_rows
 
-_PROBES = 1024
+_PROBES = 1024  # choices that are scored exactly, to set the bar for pruning
 _BLOCK = 2**23  # numbers that a lazy set holds at once
 _PRUNE_FROM = 2**14  # choices; for fewer, making a ceiling costs more than it saves
-_LISTED, _LONGEST_LIST = 256, 1024  # on a shortlist: for each pick, and in all
-_NAN = "The acquisition function is NaN at one of the choices."
+_LISTED_PER_PICK, _MAX_SHORTLIST = 256, 1024
+_NAN_MESSAGE = "The acquisition function is NaN at one of the choices."
 
 
 @dataclass(frozen=True)
 class Choices:
-    """The rows of `points`: `n x d`, or `batch x n x d` for members that each choose alone."""
+    """The rows of `points`: `n x d`, or `batch x n x d` to search each member separately."""
 
     points: Tensor
 
@@ -52,20 +52,20 @@ class Choices:
     def shortlist(
         self, objective: Objective, tried: Tensor, seed: int, steps: int, count: int
     ) -> Shortlist:
-        size = min(_LONGEST_LIST, _LISTED * count)
+        size = min(_MAX_SHORTLIST, _LISTED_PER_PICK * count)
         if len(self.points) <= size:
             return Shortlist(self.points, -torch.inf)
         points = self._contenders(objective, size)
         scores = scores_of(objective.score, points, objective.chunk_size)
         if scores.isnan().any():
-            raise ValueError(_NAN)
+            raise ValueError(_NAN_MESSAGE)
         order = scores.argsort(descending=True, stable=True)[:size]
         return Shortlist(points[order], scores[order].min())
 
     def nearest(self, targets: Tensor, taken: Tensor, seed: int) -> Tensor:
         points, picks = self.points, []
         uses = is_among(row_keys(points), row_keys(taken).sort().values).long()
-        # Rows with nothing in common lie far apart, beyond the cube.
+        # Rows with nothing in common are encoded outside the unit cube, so scale the targets up.
         extent = points.amax(-2, keepdim=True).clamp(min=1)
         for target in targets:
             place = torch.where((target > 1) | (extent < 2), target, target * extent)
@@ -81,7 +81,7 @@ class Choices:
         return self.points
 
     def _contenders(self, objective: Objective, count: int) -> Tensor:
-        """Points among which are the `count` highest."""
+        """A subset of the points that includes the `count` highest."""
         points = self.points
         if points.dim() == 2 and len(points) >= _PRUNE_FROM and (ceiling := objective.ceiling()):
             left = survivors(objective.score, ceiling, points, objective.chunk_size, count)
@@ -91,7 +91,7 @@ class Choices:
 
 @dataclass(frozen=True)
 class LazyChoices:
-    """Some `rows`, of `width` columns, too many to hold: `encode` makes those that are needed.
+    """A finite set too large to hold. `encode` turns `rows` into points of `width` columns.
 
     `best` scores them all. `nearest` and `cover` work on a random block of them.
     """
@@ -165,7 +165,7 @@ def best_choice(score: Scorer, choices: Tensor, step: int) -> tuple[Tensor, Tens
     best, chunk = torch.stack([winner.values for winner in winners]).max(0)
     within = torch.stack([winner.indices for winner in winners], -1)
     if best.isnan().any():
-        raise ValueError(_NAN)
+        raise ValueError(_NAN_MESSAGE)
     return chunk.unsqueeze(-1) * step + within.gather(-1, chunk.unsqueeze(-1)), best
 
 
@@ -182,7 +182,7 @@ def survivors(
 
 
 def scores_of(score: Scorer, choices: Tensor, step: int) -> Tensor:
-    """Of `n x batch x d` choices, `step` at a time."""
+    """The scores of `n x batch x d` choices, computed `step` at a time."""
     return torch.cat([score(chunk) for chunk in choices.unsqueeze(-2).split(step)])
 
 

@@ -15,9 +15,9 @@ from torchkb.numerics.modes import outside_inference
 Picks = Iterable[tuple[Tensor, Tensor]]  # points (`batch x k x d`) and their scores (`batch x k`)
 
 _GROWTH = 1 / 3  # a shortlist adds at least this share to a batch, so q points take O(log q) lists
-_MOST_PICKS = 512
-_SINGLY = 256  # points; a larger batch is as many picks, each of several copies
-_FIRST_PICKS = 16  # about so many, from the first shortlist of such a batch
+_MAX_PICKS = 512
+_MAX_DISTINCT_PICKS = 256  # a larger batch takes several copies of each pick
+_FIRST_PICKS = 16  # roughly how many picks such a batch takes from its first shortlist
 
 
 @outside_inference()
@@ -37,8 +37,9 @@ def maximize(
 
     def several(objective: Objective, place: int) -> Iterator[tuple[Tensor, Tensor]]:
         assert isinstance(acq, Forecasting)
-        least, taken = min(1 + int(_GROWTH * place), _MOST_PICKS), 0
-        copies = math.ceil(q / _SINGLY)
+        least = min(1 + int(_GROWTH * place), _MAX_PICKS)
+        taken = 0
+        copies = math.ceil(q / _MAX_DISTINCT_PICKS)
         count = least if copies == 1 else max(least, _FIRST_PICKS)
         pool, floor, repeat = region.shortlist(objective, tried, seed + place, steps, count)
         if not repeat:
@@ -51,7 +52,7 @@ def maximize(
             taken += len(points)
             yield points, scores
 
-    return in_turn(acq, q, several if q > 1 and _fills(acq, tried) else one)
+    return in_turn(acq, q, several if q > 1 and _can_use_shortlists(acq, tried) else one)
 
 
 def in_turn(
@@ -80,6 +81,6 @@ def in_turn(
     return X, objective.value(each.movedim(-1, 0)).movedim(0, -1).to(X.dtype)
 
 
-def _fills(acq: AcquisitionFunction, tried: Tensor) -> bool:
-    """Whether it can pick from a shortlist. Members of a batched model each need their own."""
+def _can_use_shortlists(acq: AcquisitionFunction, tried: Tensor) -> bool:
+    """False for a batched model, whose members would each need a shortlist of their own."""
     return isinstance(acq, Forecasting) and tried.dim() == 2

@@ -51,7 +51,7 @@ class Region(Protocol):
     """A set of legal points. Everything that it returns lies in it, or it raises `EmptyRegion`."""
 
     def where(self, allows: Predicate) -> "Region":
-        """The part of it that `allows` is true of."""
+        """The subset of points for which `allows` is true."""
 
     def spread(self, count: int, seed: int) -> Tensor:
         """Up to `count` points from all over it."""
@@ -78,7 +78,7 @@ class Region(Protocol):
     def cover(
         self, leader: Tensor, tried: Tensor, count: int, random: np.random.Generator
     ) -> Tensor:
-        """Points that stand for the region: all of a finite one.
+        """Points that represent the region: all of its points, if it is finite.
 
         Otherwise `count` from all over it, some at every distance from `leader` (`d`), and the
         last `count` of `tried`.

@@ -1,4 +1,4 @@
-"""Regions that are made of another."""
+"""Regions that restrict another: by holding some columns fixed, or by barring repeats."""
 
 from collections.abc import Callable
 from copy import copy
@@ -29,7 +29,7 @@ class Held:
     columns: Tensor
 
     def where(self, allows: Predicate) -> "Held":
-        return Held(self.region.where(self._seeing_all(allows)), self.columns)
+        return Held(self.region.where(self._on_free_columns(allows)), self.columns)
 
     def best(
         self, objective: Objective, tried: Tensor, seed: int, steps: int
@@ -57,10 +57,10 @@ class Held:
     def _inner(self, objective: Objective) -> Objective:
         def ceiling() -> Scorer | None:
             bound = objective.ceiling()
-            return None if bound is None else self._seeing_all(bound)
+            return None if bound is None else self._on_free_columns(bound)
 
         inner = copy(objective)
-        inner.score, inner.ceiling = self._seeing_all(objective.score), ceiling
+        inner.score, inner.ceiling = self._on_free_columns(objective.score), ceiling
         inner.pending = None if objective.pending is None else self._free(objective.pending)
         return inner
 
@@ -70,7 +70,7 @@ class Held:
     def _whole(self, X: Tensor) -> Tensor:
         return torch.cat([X, self.columns.expand(*X.shape[:-1], -1)], -1)
 
-    def _seeing_all(self, function: Scorer) -> Scorer:
+    def _on_free_columns(self, function: Scorer) -> Scorer:
         return lambda X: function(self._whole(X))
 
 
@@ -78,7 +78,7 @@ class Held:
 class Distinct:
     """`region` without repeats: it gives no point of `taken` (`n x d`), nor one that is pending.
 
-    It is covered as the whole region is, since a point that is taken is still a rival.
+    `cover` still includes the taken points, since they still compete to be the best.
     """
 
     region: Region
@@ -122,7 +122,7 @@ class Distinct:
         try:
             return search(self.region.where(none_of(barred)))
         except EmptyRegion:
-            self.region.spread(1, 0)  # If it was empty anyway, that is the cause to name.
+            self.region.spread(1, 0)  # If the region itself is empty, raise that error instead.
         try:
             left = len(merge(self.region.where(none_of(self.taken)).spread(MAX_POINTS, 0))[0])
         except EmptyRegion:

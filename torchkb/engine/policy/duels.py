@@ -26,7 +26,7 @@ from torchkb.models.posterior.process import SparseProcess
 
 @dataclass(frozen=True)
 class TwoSides(Part):
-    """It gives `q x (d + k)` duels: a point, and the k chosen columns of its rival.
+    """Proposes `q x (d + k)` duels: a point, and the k chosen columns of its rival.
 
     Attributes:
         most_rivals: In a larger batch, several settings play the same rival.
@@ -37,7 +37,8 @@ class TwoSides(Part):
     def propose(self, rest: Search, tracker: Tracker, region: Region, request: Request) -> Tensor:
         if len(merge(region.spread(16, 0))[0]) < 2:
             raise EmptyRegion("A duel needs two settings, and only one may be chosen.")
-        width, start = len(tracker.specification.rival or ()), request.start
+        width = len(tracker.specification.rival or ())
+        start = request.start
         model = _with_pending(tracker.model, request.pending, request.pending_trials)
         duels = request.pending[:0]
 
@@ -85,7 +86,7 @@ def _is_due(start: Tensor, model: BernoulliGP, request: Request) -> bool:
 
 
 def _with_pending(model: BernoulliGP, duels: Tensor, trials: Tensor) -> BernoulliGP:
-    """As if these duels had ended as expected."""
+    """The model, as if these duels had ended with their expected wins."""
     if not len(duels):
         return model
     process = model.process()

@@ -13,18 +13,18 @@ from torchkb.models.data.layout import layout_of
 from torchkb.models.data.rows import merge
 from torchkb.models.prior.effects.monotone import Monotone
 
-_NARROWEST = 0.2  # share of each range that a later point may be drawn from
+_MIN_REACH = 0.2  # share of each range that a later point may be drawn from
 
 
 @dataclass(frozen=True)
 class Opening(Part):
     """The start or the centre, and then a few points around it.
 
-    The prior expects the peak there, and a face or a corner says little about it.
+    The prior expects the peak there, and a trial at a face or a corner says little about the peak.
 
     Attributes:
-        count: The settings, or the runs' worth of trials, after which the model is asked.
-        reach: The share of each range that they are spread over.
+        count: The opening ends after so many results, or so many runs' worth of trials.
+        reach: The share of each range that the opening's points are spread over.
         ends_if_guided: End at the first result if an input has a known direction.
         needs_start: Open only if there is a start.
     """
@@ -59,13 +59,11 @@ class Opening(Part):
         draws = sobol(request.q, pad(taken, (0, 1)), request.study_seed, first)
         unit, scale = draws.tensor_split([-1], -1)
         numbers = torch.arange(first, first + request.q, device=unit.device).unsqueeze(-1)
-        is_early, layout = (
-            numbers < self.count,
-            layout_of(tracker.specification.inputs, unit.device),
-        )
+        is_early = numbers < self.count
+        layout = layout_of(tracker.specification.inputs, unit.device)
 
         centres = layout.unscaled(layout.whole[1].where(is_early, 0.5))
-        reach = (_NARROWEST ** (2 * scale - 1)).clamp(max=1).masked_fill(is_early, self.reach)
+        reach = (_MIN_REACH ** (2 * scale - 1)).clamp(max=1).masked_fill(is_early, self.reach)
         targets = torch.lerp(centres.to(unit), unit, reach * (numbers > 0))
         targets = targets.where((layout.peaks > 0) & ~layout.is_periodic, unit)
         if start is not None and not (taken[:, : len(start)] == start).all(-1).any():
@@ -75,9 +73,10 @@ class Opening(Part):
 
 @dataclass(frozen=True)
 class SpreadOut(Opening):
-    """Go on with the opening's sequence for as long as every trial in a box has failed alike.
+    """In a box, continue the opening until a trial succeeds or two measured values differ.
 
-    The model would go from corner to corner, where it knows least and success is rare.
+    Otherwise the search would go from corner to corner, where the model is least certain but
+    success is rare.
     """
 
     def _is_due(self, tracker: Tracker, request: Request) -> bool:

@@ -19,9 +19,9 @@ class Request(NamedTuple):
         pending: `p x d` points that wait for their `p` `pending_trials`. A duel has its rival in
             further columns.
         taken: `n x d`: every setting that is tried or pending.
-        study_seed: Of the sequences that run through a whole study.
+        study_seed: The seed of the sequences that run through a whole study.
         number: How many settings were asked before these.
-        seed: With `random`, the randomness of this request alone.
+        seed: The seed of this request alone, as `random` is its generator.
         candidates: How many settings there are, if they could all be tried.
         start: The chosen columns of the start, if there is one and it may be chosen.
         context: The columns that follow the chosen ones, if the study has a context.
@@ -43,18 +43,18 @@ class Request(NamedTuple):
     repeat: bool = True
 
     def askable(self, region: Region) -> Region:
-        """What may be chosen of `region`, in all of the model's columns."""
+        """`region` with the context's columns appended, less `taken` if none may repeat."""
         if self.context is not None:
             region = Held(region, self.context)
         return region if self.repeat else Distinct(region, self.taken)
 
 
-#: It gives `q x d` points, from a region of the chosen columns.
+#: A search returns `q x d` points, given a region of the chosen columns.
 Search = Callable[[Tracker, Region, Request], Tensor]
 
 
 class Part(ABC):
-    """A frozen dataclass, whose fields are its constants.
+    """One step of a policy: a frozen dataclass, whose fields are its constants.
 
     A part may answer a request itself, or change the request, the region or the model before it
     passes them to the `rest` of the policy, or change what comes back.

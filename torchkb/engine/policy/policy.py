@@ -26,7 +26,7 @@ class Policy:
 
     @classmethod
     def of(cls, strategy: Strategy, tracker: Tracker) -> "Policy":
-        """The strategy's own, for the model and the settings of `tracker`."""
+        """The policy of `strategy`, adapted to the model and the settings of `tracker`."""
         parts, may_lag = strategy.parts, strategy.may_lag
         if tracker.specification.rival is not None:
             # The other parts judge a setting by its own successes, which a duel does not have.

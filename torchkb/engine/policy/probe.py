@@ -16,21 +16,21 @@ from torchkb.engine.policy.part import Part, Request, Search
 from torchkb.engine.tracker import Tracker
 from torchkb.models.stated.prediction import beating
 
-_POOL = 256  # points that a probe is chosen from
+_POOL_SIZE = 256  # points that a probe is chosen from
 
 
 @dataclass(frozen=True)
 class Probe(Part):
     """In a box, a probe may take the last place of a request.
 
-    It must beat the search's choice with a chance that falls as runs pile up there, much as the
-    level of Bayes-UCB does (Kaufmann, Cappé and Garivier 2012).
+    A probe needs some chance of beating the search's choice. The chance needed falls as runs
+    accumulate at that choice, like the level of Bayes-UCB (Kaufmann, Cappé and Garivier 2012).
 
     Attributes:
-        growth: Of the runs between two chances of a probe, so n runs have O(log n) probes.
-        min_runs: The runs' worth of information at the search's choice, before any probe.
-        level: The least product of those runs and the probe's chance of beating that choice.
-        margin: By how much of the rate it must beat that.
+        growth: A probe is considered whenever the runs grow by this factor: O(log n) times in n.
+        min_runs: The runs' worth of information needed at the search's choice before any probe.
+        level: Those runs, times the probe's chance of beating the choice, must exceed this.
+        margin: To beat the choice is to have a rate that is higher by this much.
     """
 
     growth: float = 1.1
@@ -57,10 +57,10 @@ class Probe(Part):
         runs = (v * information_of_a_run).reciprocal()
         if runs <= self.min_runs:
             return None
-        pool = request.askable(region).spread(_POOL, request.seed)
+        pool = request.askable(region).spread(_POOL_SIZE, request.seed)
         mixture = tracker.model.shapes().unsolved_mixture()
         assert mixture.doubts
         chances = mixture.at(pool).above(beating(process.link, m, self.margin))
-        # The search itself sees to the places that are near to results.
+        # Prefer isolated points, since the ordinary search covers those near results.
         place = (chances * mixture.doubts.tried.isolation(pool, request.pending)).argmax()
         return pool[place] if chances[place] * runs > self.level else None

@@ -17,7 +17,7 @@ class RepeatStart(Part):
     """The start takes the first place of a request while it is short of runs.
 
     Attributes:
-        surely_behind: It is dropped once a tried setting leads it by so many standard deviations.
+        surely_behind: Repeats stop once a tried setting leads the start by so many deviations.
     """
 
     surely_behind: float = 3.0
@@ -52,5 +52,5 @@ class RepeatStart(Part):
 
 
 def is_short_of_runs(own: Tensor, total: Tensor) -> bool:
-    """Whether it has under √n of n runs: a control's share among treatments (Dunnett 1955)."""
+    """Whether `own` < √`total`: the square-root rule for a control's runs (Dunnett 1955)."""
     return bool(own.square() < total)

@@ -1,4 +1,4 @@
-"""The shape of a strategy: what it maximises, and the parts that stand around it."""
+"""The interface of a strategy: what it maximises, and which parts of a policy run before it."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ TOWARD_A_PEAK: tuple[Part, ...] = (Opening(), RepeatStart(), SpreadOut(), Probe(
 
 @dataclass(frozen=True, kw_only=True)
 class Strategy(ABC):
-    """Its fields are its settings, and a study's file stores them.
+    """A rule for choosing points. Its fields are its options, and a study's file stores them.
 
     Attributes:
         epsilon: How far short of the best rate is good enough, for the stopping signal.
@@ -31,7 +31,7 @@ class Strategy(ABC):
 
     epsilon: float = 0.02
 
-    #: Those of its policy, outermost first.
+    #: The parts of its policy, outermost first.
     parts: ClassVar[tuple[Part, ...]] = TOWARD_A_PEAK
     #: Whether it does as well when the newest few results enter the model by a Kalman step.
     may_lag: ClassVar[bool] = False
@@ -43,7 +43,7 @@ class Strategy(ABC):
     lowers_threshold: ClassVar[bool] = True
 
     def on(self, domain: Domain, maximize: bool) -> "Strategy":
-        """As it works on this domain and in this direction, or an error if it cannot."""
+        """This strategy, adapted to a domain and a direction. It raises if it cannot work there."""
         return self
 
     @abstractmethod
@@ -54,7 +54,7 @@ class Strategy(ABC):
 class Maximizing(Strategy):
     """A strategy that plays the maximum of an acquisition function."""
 
-    #: Of gradient ascent. Few will do, since the next search goes on from where this one ends.
+    #: Steps of gradient ascent. Few suffice, since the next search starts where this one ends.
     steps: ClassVar[int] = 2
 
     @abstractmethod

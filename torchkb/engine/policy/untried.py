@@ -1,8 +1,8 @@
 """More optimism about the untried settings of a finite set.
 
-One of them may be an exception, which no neighbour predicts. Looking for it is worth the more, the
-more it could gain over the leader, and the less a look at each setting costs beside the trials so
-far. This is part of the policy: no answer reads it.
+An untried setting may be an exception, which no neighbour predicts. The bonus grows with what an
+exception would gain over the leader, and shrinks with the cost of trying every setting. It belongs
+to the policy: no answer reads it.
 """
 
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from torchkb.models.prior.effects.exceptions import DEPARTURE
 
 @dataclass(frozen=True)
 class UntriedBonus(Part):
-    """It adds a variance to each untried setting, up to that of an exception.
+    """Adds variance to each untried setting's latent, up to the variance of an exception.
 
     Attributes:
         worth: The ratio of gain to cost at which that variance is 1.
@@ -39,7 +39,11 @@ class UntriedBonus(Part):
 
 
 def _gain_over_cost(process: SparseProcess, trials: int, candidates: int) -> Tensor:
-    """`batch x 1`: of a look at every setting, if one is an exception and as many trials follow."""
+    """`batch x 1`: the successes gained by finding an exception, over those lost in looking.
+
+    The gain assumes one exception, and as many trials again as there have been. The loss is that
+    of trying every setting in place of the leader.
+    """
     link, q = process.link, process.q
     is_tried = process.rows.trials[..., : q.m.shape[-1]] > 0  # A Kalman step leaves q as it is.
     usual = (q.m * is_tried).sum(-1, keepdim=True) / is_tried.sum(-1, keepdim=True).clamp(min=1)
@@ -48,6 +52,6 @@ def _gain_over_cost(process: SparseProcess, trials: int, candidates: int) -> Ten
         torch.linspace(1 / 64, 63 / 64, 32, dtype=usual.dtype, device=usual.device)
     )
     gain = (link(usual + DEPARTURE * scores) - link(leader)).relu().mean(-1, keepdim=True)
-    look = trials + link.moments(usual, torch.zeros_like(usual))[1].neg().exp()
-    cost = candidates * look * (link(leader) - link(usual))
+    trials_per_look = trials + link.moments(usual, torch.zeros_like(usual))[1].neg().exp()
+    cost = candidates * trials_per_look * (link(leader) - link(usual))
     return (process.trials * gain / cost).nan_to_num(0)

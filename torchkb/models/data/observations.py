@@ -51,13 +51,13 @@ class Observations(NamedTuple):
 
     @property
     def outcomes(self) -> Tensor:
-        """The statistics, with 0 in the rows that only say more of a measured trial's value."""
+        """The statistics of successes alone: 0 in the rows for a measured outcome's other cuts."""
         if "cut" not in self.covariates:
             return self.statistics
         return self.statistics * (self.covariates["cut"] == 0).unsqueeze(-1)
 
     def results(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The settings, with the successes and trials of their `outcomes`. A duel has two."""
+        """The settings, with their successes and trials. A duel counts for both of its sides."""
         if (sides := self.points.sides) is not None:
             wins = torch.cat([self.successes, self.trials - self.successes], -1)
             X, successes, trials = merge(sides.X, wins, self.trials.tile(2))
@@ -88,7 +88,7 @@ class Observations(NamedTuple):
         return Observations(kept.X, kept.covariates, statistics, *map(merged, self[3:], other[3:]))
 
     def to(self, X: Tensor) -> "Observations":
-        """With `X` moved or cast. The rest follow its device, and keep their precision."""
+        """With `X` moved or cast. The other tensors follow its device, and keep their precision."""
         covariates = {name: values.to(X.device) for name, values in self.covariates.items()}
         return Observations(X, covariates, *(column.to(X.device) for column in self[2:]))
 
@@ -103,7 +103,7 @@ class Observations(NamedTuple):
         )
 
     def inducing_points(self, points: Points) -> Points:
-        """The marked ones of `points`. With no data, any one point serves."""
+        """Those of `points` that `is_inducing` marks. With no data, any one point serves."""
         if not len(points):
             return points.mapped(lambda columns: pad(columns, (0, 0, 0, 1)))
         index = indices(self.is_inducing)

@@ -1,4 +1,4 @@
-"""Users' results as checked counts, with equal rows merged."""
+"""Hashing, merging and sampling the rows of a tensor."""
 
 from functools import cache
 
@@ -33,12 +33,12 @@ def row_keys(X: Tensor) -> Tensor:
 
 
 def rounded(X: Tensor) -> Tensor:
-    """Whole numbers that are equal for points which differ only by a trip to a setting and back."""
+    """`X` in whole multiples of 1e-12, which hides the rounding of decoding and encoding again."""
     return (X.double() * _RESOLUTION).round()
 
 
 def rounded_keys(X: Tensor) -> Tensor:
-    """`row_keys`, which such a trip does not change."""
+    """The `row_keys` of the `rounded` points."""
     return row_keys(rounded(X))
 
 

@@ -36,14 +36,14 @@ from torchkb.numerics.linalg import identity_like
 # A coarse search on few rows and inducing points, then a short one on more of both.
 _COARSE_ROWS, _COARSE_EVALUATIONS = 2048, 60
 _FINE_ROWS, _FINE_EVALUATIONS = 8192, 12
-# Nats. A smaller gain in evidence changes no decision, nor does one that is spread over many rows.
-_GAIN, _GAIN_PER_ROW = 0.02, 2e-4
-# A declared model is searched on the evidence, with so many sweeps of propagation at each step.
+# The search stops at a gain in evidence below either of these, in nats: it changes no decision.
+_MIN_GAIN, _MIN_GAIN_PER_ROW = 0.02, 2e-4
+# A declared model maximises expectation propagation's evidence, with so many sweeps at each step.
 _SWEEPS, _EVALUATIONS = 2, 40
-# Up to few rows it has all its inducing points. With many, the short search is a small part of the
-# whole fit's cost, and follows.
-_FEW_ROWS, _EVIDENCE_ROWS, _MANY_ROWS = 512, 4096, 16384
-_POINTS_PER_WEIGHT = 10
+_FEW_ROWS = 512  # up to here, that search uses the whole budget of inducing points
+_EVIDENCE_ROWS = 4096  # beyond, it works on a sample of the rows
+_MANY_ROWS = 16384  # beyond, the short search follows, since it adds little to the fit's cost
+_POINTS_PER_WEIGHT = 10  # with fewer points for each weight of a network, the fit warns
 
 
 def learn(
@@ -51,20 +51,22 @@ def learn(
 ) -> Observations:
     """Move `model` to its optimum, and return `rows` with a warm start for it.
 
-    A `candidate` window is tried against the whole box, and without one the window stays.
+    A `candidate` window is compared with the whole box. If it is None, the window is unchanged.
     The search works on a copy, so a failure or an interrupt leaves `model` as it was.
     """
     search = _Search(clone(model).double(), rows.X.shape[:-2])
     if not search.parameters or not rows.trials.any():
         return rows
-    rows, count = rows._replace(X=rows.X.detach()), rows.X.shape[-2]
+    rows = rows._replace(X=rows.X.detach())
+    count = rows.X.shape[-2]
     coarse = min(num_inducing, inducing.FEW)
     if model.covar_module is None:
         used = num_inducing if count <= _FEW_ROWS else coarse
-        # Few inducing points take the effects of a context's levels for noise.
+        # With few inducing points, the effects of a context's levels are mistaken for noise.
         has_levels = model.specification.effect(Groups) is not None
         is_refined = count > (_FEW_ROWS if has_levels else _MANY_ROWS)
-        sample, modes = rows.sample(_EVIDENCE_ROWS), search.pack(model.initial)
+        sample = rows.sample(_EVIDENCE_ROWS)
+        modes = search.pack(model.initial)
         x, loss = search.choose_effects(used, *search.choose_window(sample, used, modes, candidate))
     else:
         is_refined = min(num_inducing, count) > coarse or count > _COARSE_ROWS
@@ -96,7 +98,7 @@ class _Search:
         self.parameters = {
             n: p for n, p in model.named_parameters() if p.requires_grad and p.numel()
         }
-        # Members are separate problems only if none shares a parameter with another.
+        # Batch members are optimised separately only if they share no parameter.
         parts = (model.covar_module, model.mean_module, model.input_transform)
         separate = all(p.shape[: len(batch)] == batch for p in self.parameters.values()) and all(
             getattr(part, "batch_shape", None) == batch
@@ -135,7 +137,7 @@ class _Search:
         return other.where(is_better.unsqueeze(-1), x), other_loss.where(is_better, loss)
 
     def choose_effects(self, count: int, x: Tensor, loss: Tensor) -> tuple[Tensor, Tensor]:
-        """The better of this fit without the optional effects, and one with them."""
+        """The better of two fits: `x`, which lacks the optional effects, and one that has them."""
         effects = self.model.effects
         included, is_optional = effects.included, effects.log_odds_against > 0
         specification, plain = effects.specification, self.rows
@@ -152,16 +154,19 @@ class _Search:
     def run_on_evidence(self, rows: Observations, count: int, x: Tensor) -> tuple[Tensor, Tensor]:
         """Search on expectation propagation's evidence, with the sites following each step.
 
-        Propagation is not safe unless the likelihood is log-concave, so then the ELBO stands in.
+        Propagation may diverge if the likelihood is not log-concave, so the ELBO is used then.
         """
         self.use(rows, count, x)
-        self._solve(live=False)  # The variational sites are a safe start, which propagation lacks.
+        self._solve(live=False)  # Start propagation from the variational sites, for stability.
         propagates = self.model.specification.likelihood.is_log_concave
         objective = self.evidence_loss if propagates else self.loss
-        return minimize(objective, x, self._bounds(), self._gain, _EVALUATIONS)
+        return minimize(objective, x, self._bounds(), self._min_gain, _EVALUATIONS)
 
     def run_twice(self, last: Tensor, mode: Tensor) -> tuple[Tensor, Tensor]:
-        """The better of two searches, since an optimum of early, scant data must not stick."""
+        """The better of the searches from the `last` fit and from the `mode`.
+
+        The second escapes a local optimum that was found when there were few data.
+        """
         x, loss = self.run(last, _COARSE_EVALUATIONS)
         if torch.equal(last, mode):
             return x, loss
@@ -170,11 +175,11 @@ class _Search:
 
     def run(self, x: Tensor, evaluations: int) -> tuple[Tensor, Tensor]:
         """Search on the ELBO, with the sites solved at every step."""
-        return minimize(self.loss, x, self._bounds(), self._gain, evaluations)
+        return minimize(self.loss, x, self._bounds(), self._min_gain, evaluations)
 
     @property
-    def _gain(self) -> float:
-        return max(_GAIN, _GAIN_PER_ROW * self.rows.X.shape[-2])
+    def _min_gain(self) -> float:
+        return max(_MIN_GAIN, _MIN_GAIN_PER_ROW * self.rows.X.shape[-2])
 
     def pack(self, values: dict[str, Tensor]) -> Tensor:
         parts = (values.get(name, p).detach().to(p) for name, p in self.parameters.items())
@@ -188,13 +193,13 @@ class _Search:
 
     @torch.enable_grad()
     def loss(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Minus the solved ELBO and the log hyperprior, with its gradient."""
+        """−(solved ELBO + log hyperprior), and its gradient."""
         self.unpack(x)
         try:
             features, q = self._solve(live=True)
         except (NanError, NotPSDError):
             return x.new_full(self.batch, torch.inf), torch.zeros_like(x)
-        return self._with_hyperprior(features.prior, q.elbo, _first_order(features, q))
+        return self._with_hyperprior(features.prior, q.elbo, _elbo_surrogate(features, q))
 
     @torch.enable_grad()
     def evidence_loss(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -247,7 +252,7 @@ class _Search:
         return loss.nan_to_num(torch.inf, torch.inf, torch.inf), gradient
 
 
-def _first_order(features: Features, q: Solution) -> Tensor:
+def _elbo_surrogate(features: Features, q: Solution) -> Tensor:
     """A scalar with the ELBO's gradient in the prior, which needs no pass through the solver.
 
     At the optimum, moving q changes nothing to first order. So hold the whitened q, and weigh

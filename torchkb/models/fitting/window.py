@@ -19,15 +19,16 @@ from torchkb.models.data.points import Points
 from torchkb.models.posterior.derived import RelativeProcess
 from torchkb.models.posterior.process import SparseProcess
 
-#: A window's reach to either side of the leader is one of these shares of each range.
-_WIDEST, _NARROWER, _REACHES = 0.35, 0.85, 36
-#: It is the widest for which the trials out to `_JUDGED` times as far succeeded at least
-#: `_AS_OFTEN` times as often as they would have at the leader.
-_JUDGED, _AS_OFTEN = 1.6, 0.6
-_CAUTION = 0.5  # standard deviations off the leader's latent, so that one lucky trial is no peak
-_SHARPNESS = 30.0  # of the weights that pick the leader; they only serve to average ties
-_ROUNDS = 2  # a prior of the wrong scale smooths the peak, and so misjudges its width
-_FOR_A_NARROW_PEAK = 2.0  # log odds for a window that has closed in
+#: A window reaches a share of each range to either side of the leader. The shares that are tried
+#: form a geometric sequence.
+_MAX_REACH, _REACH_RATIO, _NUM_REACHES = 0.35, 0.85, 36
+#: The widest reach that passes a test is taken. By the model's rates, the trials within
+#: `_TEST_RADIUS_FACTOR` reaches must succeed `_MIN_RATE_RATIO` times as often as at the leader.
+_TEST_RADIUS_FACTOR, _MIN_RATE_RATIO = 1.6, 0.6
+_LEADER_DEVIATIONS = 0.5  # subtracted from the leader's latent, so that one lucky trial is no peak
+_SOFTMAX_SHARPNESS = 30.0  # picks the leader; a softmax in place of a maximum averages ties
+_ROUNDS = 2  # the first round's prior is too wide, so it smooths the peak and misjudges its width
+_NARROW_WINDOW_LOG_ODDS = 2.0  # added for a window that is narrower than the widest
 
 
 class Candidate(NamedTuple):
@@ -45,13 +46,13 @@ def find_candidate(
 ) -> Candidate:
     """The window for a fit to try. `solved` gives the posterior of some rows under a window.
 
-    Its odds are 0 if nothing has succeeded, or if those posteriors already favour the whole box.
+    The window's odds are 0 if nothing has succeeded, or if the ELBO already favours the whole box.
     """
     whole = process = solved(layout.whole, rows)
     for _ in range(_ROUNDS):
-        window, has_closed_in = _around_leader(process, layout)
+        window, is_narrow = _around_leader(process, layout)
         process = solved(window, process.rows)
-    log_odds = math.log(odds) + _FOR_A_NARROW_PEAK * has_closed_in.double()
+    log_odds = math.log(odds) + _NARROW_WINDOW_LOG_ODDS * is_narrow.double()
     _, successes, trials = rows.results()
     wanted = successes if layout.peaks.sum() > 0 else trials - successes
     is_promising = (process.q.elbo + log_odds > whole.q.elbo) & wanted.any(-1)
@@ -59,49 +60,54 @@ def find_candidate(
 
 
 def _around_leader(process: SparseProcess, layout: Layout) -> tuple[Tensor, Tensor]:
-    """A window (`batch x 3 x d`) of the whole `layout`, and whether it has closed in (`batch`)."""
-    compare = _of_duels if process.at_rows.sides is not None else _of_trials
+    """A window (`batch x 3 x d`), and whether its reach is less than the widest (`batch`)."""
+    compare = _surplus_of_duels if process.at_rows.sides is not None else _surplus_of_trials
     points, weights, surplus = compare(process, layout)
-    unit, is_active = layout.scaled(points).clamp(0, 1), layout.active(points)
-    leader, is_peaked = layout.average(weights, unit), _is_peaked(points, weights, layout)
-    reaches = _WIDEST * _NARROWER ** torch.arange(_REACHES, device=unit.device).to(unit)
+    unit = layout.scaled(points).clamp(0, 1)
+    is_active = layout.active(points)
+    leader = layout.average(weights, unit)
+    is_peaked = _is_peaked(points, weights, layout)
+    reaches = _MAX_REACH * _REACH_RATIO ** torch.arange(_NUM_REACHES, device=unit.device).to(unit)
     distances = (
         (layout.offsets(unit, leader) * (is_peaked & is_active)).abs().amax(-1, keepdim=True)
     )
-    is_judged = distances <= _JUDGED * reaches
-    is_good = (surplus.unsqueeze(-1) * is_judged).sum(-2, keepdim=True) >= 0
+    is_tested = distances <= _TEST_RADIUS_FACTOR * reaches
+    is_good = (surplus.unsqueeze(-1) * is_tested).sum(-2, keepdim=True) >= 0
     reach = reaches.where(is_good, reaches[-1]).amax(-1, keepdim=True)
     window = torch.cat([leader - reach, leader, leader + reach], -2)
     window = window.where(layout.is_periodic, window.clamp(0, 1))
     return window.where(is_peaked, layout.whole), ~is_good[..., 0, 0]
 
 
-def _of_trials(process: SparseProcess, layout: Layout) -> tuple[Points, Tensor, Tensor]:
-    """The n points, the `batch x 1 x n` weights that pick the leader, and each one's surplus.
+def _surplus_of_trials(process: SparseProcess, layout: Layout) -> tuple[Points, Tensor, Tensor]:
+    """The n points, the `batch x 1 x n` weights that pick the leader, and each point's surplus.
 
-    That is its successes less `_AS_OFTEN` of those that it would have had at the leader.
+    The surplus is a point's expected successes, less `_MIN_RATE_RATIO` times those expected of
+    the same trials at the leader.
     """
-    rows, sign = process.rows, layout.peaks.sum().sign()
+    rows = process.rows
+    sign = layout.peaks.sum().sign()  # negative if the prior expects a trough
     points, trials = process.at_rows, rows.outcomes[..., 1]
     # A setting that has never succeeded leads only if none has.
     wanted = torch.where(sign > 0, rows.outcomes[..., 0], trials - rows.outcomes[..., 0])
     is_out = (trials == 0) | ((wanted == 0) & wanted.any(-1, keepdim=True))
     score = (sign * process.q.m - process.q.v.sqrt()).masked_fill(is_out, -1e30)
-    weights = (_SHARPNESS * score).softmax(-1).unsqueeze(-2)
+    weights = (_SOFTMAX_SHARPNESS * score).softmax(-1).unsqueeze(-2)
     m, v = process.smooth_marginals(_at_leader(points, weights, layout))
-    at_leader = logsigmoid(sign * m - _CAUTION * v.sqrt()).exp()
-    return points, weights, trials * (logsigmoid(sign * process.q.m).exp() - _AS_OFTEN * at_leader)
+    at_leader = logsigmoid(sign * m - _LEADER_DEVIATIONS * v.sqrt()).exp()
+    rates = logsigmoid(sign * process.q.m).exp()
+    return points, weights, trials * (rates - _MIN_RATE_RATIO * at_leader)
 
 
-def _of_duels(process: SparseProcess, layout: Layout) -> tuple[Points, Tensor, Tensor]:
-    """As `_of_trials`, where a success is a win against the leader."""
+def _surplus_of_duels(process: SparseProcess, layout: Layout) -> tuple[Points, Tensor, Tensor]:
+    """As `_surplus_of_trials`, where a success is a win against the leader."""
     X, _, trials = process.rows.results()
     relative = RelativeProcess.to_played(process, trials)
     m, v = relative.marginals(X)
-    weights = (_SHARPNESS * (m - v.sqrt())).softmax(-1).unsqueeze(-2)
+    weights = (_SOFTMAX_SHARPNESS * (m - v.sqrt())).softmax(-1).unsqueeze(-2)
     theirs, variance = relative.marginals(_at_leader(Points(X), weights, layout).X)
-    wins = (m - theirs + _CAUTION * variance.sqrt()).sigmoid()
-    return Points(X), weights, trials * (wins - _AS_OFTEN / 2)
+    wins = (m - theirs + _LEADER_DEVIATIONS * variance.sqrt()).sigmoid()
+    return Points(X), weights, trials * (wins - _MIN_RATE_RATIO / 2)
 
 
 def _at_leader(points: Points, weights: Tensor, layout: Layout) -> Points:

@@ -18,7 +18,7 @@ from torchkb.models.prior.terms import JITTER, Prior
 from torchkb.numerics.linalg import identity_like, times
 from torchkb.numerics.quadrature import gaussian_rule
 
-_FAINT = 1e-9  # a site of less precision says nothing
+_MIN_PRECISION = 1e-9  # a site with less is treated as uninformative
 _DAMPING = 0.8
 
 
@@ -32,7 +32,7 @@ def propagate(
     regression = _Regression(prior, X, Z)
     for sweep in range(sweeps + 1):
         tau, nu = sites.tensor_split(2, -1)
-        tau, nu = tau.clamp(min=_FAINT), nu * (tau > _FAINT)
+        tau, nu = tau.clamp(min=_MIN_PRECISION), nu * (tau > _MIN_PRECISION)
         with torch.set_grad_enabled(torch.is_grad_enabled() and sweep == sweeps):
             gaussian, m, v = regression.given(tau, nu)
         with torch.no_grad():
@@ -50,7 +50,7 @@ def _match_moments(
     weights, offsets = log_weights.softmax(-1), g - m.unsqueeze(-1)
     shift = vecdot(weights, offsets)
     variance = vecdot(weights, (offsets - shift.unsqueeze(-1)).square())
-    # A log-concave likelihood has a positive site; the limit only catches quadrature error.
+    # A log-concave likelihood has τ >= 0, so the limit of −τ only catches quadrature error.
     rise = _DAMPING * (1 / variance - 1 / v).maximum(-tau)
     moved = torch.cat([tau + rise, nu + rise * (m + shift) + _DAMPING * shift / v], -1)
     sites = moved.where(moved.isfinite().all(-1, keepdim=True), torch.cat([tau, nu], -1))
@@ -95,9 +95,9 @@ class _Regression:
 
 
 class _Gaussian(torch.autograd.Function):
-    """With M = matrix + I: yᵀM⁻¹y and log det M, which are differentiable, and M⁻¹.
+    """yᵀM⁻¹y, log det M and M⁻¹, for M = matrix + I. Only the first two are differentiable.
 
-    Their gradients follow from M⁻¹ at once, which is quicker than a pass through Cholesky.
+    Their gradients have a closed form in M⁻¹, which is quicker than autograd through Cholesky.
     """
 
     @staticmethod

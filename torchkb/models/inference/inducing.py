@@ -10,18 +10,18 @@ from torchkb.models.data.rows import key_uniforms, sample_rows, take_rows
 from torchkb.models.prior.terms import JITTER, Prior
 from torchkb.numerics.linalg import identity_like, over_lower
 
-FEW = 128  # up to here, every point is one
+FEW = 128  # up to so many points, all are inducing points
 MOST = 512  # the automatic choice stops here
 LIMIT = 8192  # the most that can be asked for
-_POOL = 4096
-_AT_ONCE = 8  # pivots; one at a time, the calls of the kernel would cost more than its entries
-_NEGLIGIBLE = 0.2  # twice the nats of ELBO that the points left out may cost
+_POOL_SIZE = 4096
+_PIVOTS_PER_STEP = 8  # one at a time, the overhead of each kernel call would dominate
+_NEGLIGIBLE_RESIDUAL = 0.2  # Σ precision × unexplained variance: twice the nats of ELBO lost
 
 
 def budget(trials: Tensor, levels: int) -> int:
-    """One inducing point for four single trials, or for each point that has four or more.
+    """How many inducing points to use: each row adds a quarter of one per trial, up to one.
 
-    The `levels` of a context that have several rows come on top, since each has its own effect.
+    `levels` counts a context's levels that have several rows. Each adds one, for its own effect.
     """
     return levels + min(MOST, max(FEW, int(trials.clamp(max=4).sum(-1).max() / 4)))
 
@@ -38,28 +38,30 @@ def choose(prior: Prior, rows: Points, precision: Tensor, count: int) -> Tensor:
     """Mark at most `count` rows, by Cholesky pivoting on precision × unexplained variance.
 
     That product is what leaving a row out costs the ELBO, so heavily tried points come first.
-    Plain greedy pivots go to outliers and neglect clusters of light rows, so the products are
-    perturbed, as in the randomly pivoted Cholesky of Chen, Epperly, Tropp and Webber (2022).
+    Plain greedy pivots go to outliers and neglect clusters of low-precision rows, so the products
+    are perturbed, as in the randomly pivoted Cholesky of Chen, Epperly, Tropp and Webber (2022).
     """
-    pool = sample_rows(rows.keys(), precision, max(_POOL, count))
+    pool = sample_rows(rows.keys(), precision, max(_POOL_SIZE, count))
     points, weights = rows.take(pool), precision.gather(-1, pool)
-    # A light row in the pool stands for the light rows that were not drawn.
+    # Share the precision of the rows that were not drawn equally among the pool.
     weights = weights + (precision.sum(-1) - weights.sum(-1)).unsqueeze(-1) / pool.shape[-1]
     luck = -key_uniforms(points.keys() + 1).log()
     priority = (weights + 1e-12) / luck.sqrt()
 
-    kernel, count = prior.against(points), min(count, pool.shape[-1])
+    kernel = prior.against(points)
+    count = min(count, pool.shape[-1])
     left = (prior.variance(points) + JITTER).expand(weights.shape).clone()
-    factor, chosen = weights.new_zeros(*weights.shape[:-1], count, pool.shape[-1]), []
-    for k in range(0, count, _AT_ONCE):
-        if k >= FEW and ((weights * left).sum(-1) < _NEGLIGIBLE).all():
+    factor = weights.new_zeros(*weights.shape[:-1], count, pool.shape[-1])
+    chosen = []
+    for k in range(0, count, _PIVOTS_PER_STEP):
+        if k >= FEW and ((weights * left).sum(-1) < _NEGLIGIBLE_RESIDUAL).all():
             break
-        pivots = (priority * left).topk(min(_AT_ONCE, count - k)).indices
+        pivots = (priority * left).topk(min(_PIVOTS_PER_STEP, count - k)).indices
         done = factor[..., :k, :]
         rows_left = kernel(points.take(pivots)) - take_rows(done.mT, pivots) @ done
         among = take_rows(rows_left.mT, pivots)
         root = psd_safe_cholesky(among + JITTER * identity_like(among), max_tries=5)
-        factor[..., k : k + _AT_ONCE, :] = new = over_lower(rows_left.mT, root).mT
+        factor[..., k : k + _PIVOTS_PER_STEP, :] = new = over_lower(rows_left.mT, root).mT
         left.sub_(new.square().sum(-2)).clamp_(min=JITTER)
         priority.scatter_(-1, pivots, 0)
         chosen.append(pivots)

@@ -1,12 +1,12 @@
 """The posterior when some coefficients have a Gamma prior, and so cannot be negative.
 
 A Gaussian cannot hold that exactly. So the coefficients' mean is the mode of the posterior of their
-logarithms, and each gets a Gaussian site that keeps it two standard deviations above 0 or more. Any
-sum of them with positive weights is then too. So the latent's mean, and the ends of its 95%
-interval, all keep to the direction. So does the rate's mean, which is taken within that margin.
+logarithms, and each gets a Gaussian site that keeps it at least two standard deviations above 0.
+The same then holds for any sum of them with positive weights. So the latent's mean and the ends of
+its 95% interval are monotone, as is the rate's mean, which is taken within that margin.
 
-Those sites are too sure where the curve is flat. So the variance that they take from the rows, on
-average, is given back to predictions as one shift of the whole curve.
+Those sites understate the variance where the curve is flat. So the average variance that they
+remove at the rows is added back to predictions, as one random shift of the whole curve.
 """
 
 from dataclasses import replace
@@ -22,7 +22,7 @@ from torchkb.numerics.linalg import identity_like, over_lower, times
 
 MARGIN = 2.0  # standard deviations
 _ROUNDS, _TOLERANCE = 12, 1e-4  # of solving the rows' sites and the coefficients' in turn
-_STEPS, _CLOSE = 60, 1e-6  # of Newton's method
+_STEPS, _STEP_TOLERANCE = 60, 1e-6  # of Newton's method
 _TO_THE_BOUNDARY = 0.98  # the largest share of the way to 0 that a step may go
 
 
@@ -30,7 +30,7 @@ _TO_THE_BOUNDARY = 0.98  # the largest share of the way to 0 that a step may go
 def solve_nonnegative(
     free: Features, outcomes: RowLikelihood, sites: Tensor, tolerance: float
 ) -> tuple[Features, Solution]:
-    """As `solve`, with the features of the constrained prior. They follow from q's sites alone."""
+    """As `solve`, but also returns the constrained prior's features, which q's sites determine."""
     (basis,) = free.prior.nonnegative
     assert basis.shapes is not None
     # Coefficients are in units of their prior deviations. This is their covariance with q's values.
@@ -74,12 +74,12 @@ def _mode(P: Tensor, h: Tensor, shapes: Tensor) -> Tensor:
         gradient = h - times(P, m) + shapes / m
         step = torch.linalg.solve_ex(P + torch.diag_embed(dual / m), gradient).result
         dual_step = (shapes - dual * (m + step)) / m
-        m, dual = (x + _length(x, dx) * dx for x, dx in ((m, step), (dual, dual_step)))
-        if (step / m).abs().max() < _CLOSE:
+        m, dual = (x + _step_length(x, dx) * dx for x, dx in ((m, step), (dual, dual_step)))
+        if (step / m).abs().max() < _STEP_TOLERANCE:
             break
     return m
 
 
-def _length(x: Tensor, step: Tensor) -> Tensor:
+def _step_length(x: Tensor, step: Tensor) -> Tensor:
     """The share of a step that keeps `x` positive."""
     return _TO_THE_BOUNDARY / (-step / x).amax(-1, keepdim=True).clamp(min=_TO_THE_BOUNDARY)

@@ -24,7 +24,7 @@ MAX_STEPS = 200
 
 
 class RowLikelihood(NamedTuple):
-    """The likelihood's side of the problem."""
+    """A likelihood, and its statistics of the results at each row."""
 
     likelihood: Likelihood
     statistics: Tensor
@@ -45,7 +45,7 @@ class Solution(NamedTuple):
 
 
 def shrinkage(tau: Tensor, nugget: Tensor | None) -> Tensor:
-    """The share of a site that passes the nugget and reaches the smooth part."""
+    """1 / (1 + τ · nugget): how much a nugget weakens a site's effect on the smooth part."""
     return torch.ones_like(tau) if nugget is None else 1 / (1 + tau * nugget)
 
 
@@ -56,10 +56,8 @@ def evaluate(features: Features, outcomes: RowLikelihood, sites: Tensor) -> Solu
     share = shrinkage(tau, nugget)
     weight, pull = share * tau, share * (nu - tau * features.mean)
 
-    precision, natural_mean = (
-        torch.zeros_like(features.root),
-        torch.zeros_like(features.root[..., 0]),
-    )
+    precision = torch.zeros_like(features.root)
+    natural_mean = torch.zeros_like(features.root[..., 0])
     for span, A, _ in features:
         precision = precision + weighted_gram(A, weight[..., span])
         natural_mean = natural_mean + (pull[..., None, span] @ A).squeeze(-2)
@@ -96,11 +94,12 @@ def solve(
 ) -> Solution:
     """Maximise the ELBO from `sites`. Each batch member takes its own steps.
 
-    Full steps oscillate where the latent variance is large, and damped ones crawl, so they are
-    extrapolated. A step that lowers the ELBO is dropped, and a shorter plain one is tried.
-    So is one whose negative precisions outweigh the prior's, since it has no ELBO.
+    Full steps oscillate where the latent variance is large, and damped ones converge slowly, so
+    Anderson acceleration extrapolates them. A step is rejected if it lowers the ELBO, or if its
+    negative precisions leave no proper Gaussian. A shorter step without extrapolation follows.
     """
-    best, history = _proper_start(features, outcomes, sites), Anderson()
+    best = _proper_start(features, outcomes, sites)
+    history = Anderson()
     damping, plain = torch.ones_like(best.elbo), torch.ones_like(best.elbo, dtype=torch.bool)
     for _ in range(MAX_STEPS):
         residual = best.target - best.sites
@@ -147,7 +146,7 @@ def differentiable(features: Features, outcomes: RowLikelihood, sites: Tensor) -
 
 
 def _proper_start(features: Features, outcomes: RowLikelihood, sites: Tensor) -> Solution:
-    """q at `sites`, less any of negative precision if this prior is too wide for them."""
+    """q at `sites`. If that is no proper Gaussian, the sites of negative precision are dropped."""
     q = evaluate(features, outcomes, sites)
     if outcomes.likelihood.is_log_concave or q.elbo.isfinite().all():
         return q
@@ -162,7 +161,10 @@ def _natural_units(q: Solution, change: Tensor) -> Tensor:
 
 
 def _keep_positive(q: Solution, sites: Tensor) -> Tensor:
-    """Let extrapolation make no precision negative, or more so. Slopes at the mean are kept."""
+    """Limit extrapolated `sites`, so that no precision turns negative or grows more negative.
+
+    ν moves with τ, which keeps each site's slope at the mean.
+    """
     tau, nu = sites.tensor_split(2, -1)
     least = torch.minimum(q.sites, q.target).tensor_split(2, -1)[0]
     lift = (least.minimum(least / 4) - tau).clamp(min=0)

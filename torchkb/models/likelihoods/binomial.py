@@ -10,7 +10,7 @@ from torchkb.models.likelihoods.rate import Rate
 from torchkb.numerics.checks import check_successes
 from torchkb.numerics.links import LINKS, Expected, Link
 
-#: The prior of the floor, and of the ceiling, is as if they had not shown in so many trials.
+#: The floor's prior is worth so many failures, and the ceiling's so many successes.
 _PRIOR_TRIALS = 10.0
 
 

@@ -21,7 +21,7 @@ _NODES = 65
 
 
 class Rate:
-    """Arguments are the latent's means and variances, `b x q`.
+    """The rate's posterior. Its methods take the latent's means and variances, `b x q`.
 
     Args:
         link: The link.
@@ -29,7 +29,8 @@ class Rate:
             Without them the floor is 0 and the ceiling 1.
 
     Attributes:
-        floor: Its posterior mean. `span` is that of the ceiling less the floor.
+        floor: The floor's posterior mean.
+        span: The posterior mean of the ceiling less the floor.
     """
 
     _reach: float | None = None
@@ -54,7 +55,7 @@ class Rate:
         return Rate(self.link, self.exposures and (self.exposures[1], self.exposures[0]))
 
     def winsorised(self, reach: float) -> "Rate":
-        """Whose `mean` counts the latent as at most so many standard deviations from its own."""
+        """A copy whose `mean` clips the latent to `reach` standard deviations from its mean."""
         rate = copy(self)
         rate._reach = reach  # noqa: SLF001
         return rate

@@ -7,7 +7,7 @@ from torchkb.models.data.rows import row_keys, sample_rows
 from torchkb.models.posterior.process import PosteriorProcess, Reader
 from torchkb.models.prior.terms import JITTER
 
-_MOST = 64  # settings that stand for all that were played
+_MAX_AVERAGED_SETTINGS = 64  # a sample of those that were played
 
 
 class RelativeProcess:
@@ -26,15 +26,16 @@ class RelativeProcess:
 
     @classmethod
     def to_played(cls, whole: PosteriorProcess, trials: Tensor) -> "RelativeProcess":
-        """Less the average of `train_X`, weighted by their `n` `trials`."""
-        index = sample_rows(row_keys(whole.train_X), trials, _MOST)
+        """`whole`, less its average over the n points of `train_X`, weighted by their `trials`."""
+        index = sample_rows(row_keys(whole.train_X), trials, _MAX_AVERAGED_SETTINGS)
         return cls(whole, whole.train_X[index], trials[index])
 
     def marginals(self, X: Tensor) -> tuple[Tensor, Tensor]:
         return self._relative(*self._read(X))[:2]
 
     def joint(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        (m, covariance), shared = self.whole.joint(X), self._read(X)[2] @ self.weights
+        m, covariance = self.whole.joint(X)
+        shared = self._read(X)[2] @ self.weights
         shared = shared.unsqueeze(-1) + shared.unsqueeze(-2)
         return m - self._mean, covariance - shared + self._variance
 

@@ -1,7 +1,8 @@
 """A posterior with a few more results, at a fraction of the cost of solving it again.
 
 Each new result gets the site of one natural-gradient step, the old sites stay, and the new points
-join the inducing points. That is one step of a Kalman filter, and as good while it is short.
+join the inducing points. That is one step of a Kalman filter. It is close to a full solve while
+the mean moves little.
 """
 
 from dataclasses import replace
@@ -15,13 +16,14 @@ from torchkb.models.posterior.process import SparseProcess
 from torchkb.models.prior.terms import JITTER
 from torchkb.numerics.linalg import gain, identity_like, times
 
-_LONGEST = 0.75  # step of the latent's mean
+_MAX_MEAN_STEP = 0.75  # in the latent; a longer step needs a full solve
 
 
 def kalman_update(process: SparseProcess, new: Observations) -> SparseProcess | None:
-    """With the `new` rows, or None if they surprise it. The result cannot draw paths.
+    """`process` with the `new` rows, or None if they move its mean too far for one step.
 
-    It is None too if the rows have variances of their own, which only a solve works out.
+    It is also None if the nugget differs between rows, which needs a full solve. The updated
+    process cannot draw paths.
     """
     if (variance := process.prior.row_variance) is not None and variance.shape[-1] > 1:
         return None
@@ -44,7 +46,7 @@ def kalman_update(process: SparseProcess, new: Observations) -> SparseProcess | 
         own_step = nugget.variance * passing * slope
     G = gain(covariance, precision)
     pull = pull - times(G, times(G.mT, times(covariance, pull)))
-    if not (times(covariance, pull).abs() + own_step.abs()).max() < _LONGEST:
+    if not (times(covariance, pull).abs() + own_step.abs()).max() < _MAX_MEAN_STEP:
         return None
 
     # A row of `blocks` times this is a point's covariance with the new ones.

@@ -21,7 +21,7 @@ class Conditional(NamedTuple):
     variance: Tensor
 
     def marginals(self, m: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-        """The latent's, from the smooth part's."""
+        """The latent's mean and variance, from those of the smooth part."""
         return self.share * (m + self.shift), self.variance.addcmul(self.share.square(), v)
 
     def covariance(self, smooth: Tensor, other: "Conditional") -> Tensor:
@@ -35,8 +35,8 @@ class NuggetPosterior:
     """The `Conditional` of every row, looked up by its setting.
 
     Args:
-        rows: With solved sites.
-        nugget: Their prior.
+        rows: The observations, with solved sites.
+        nugget: The prior variances of the rows' own effects.
         m: The latent's posterior mean at the rows as they were last solved, `batch x n`.
         bonus: A further variance at every setting that is not among the rows.
     """
@@ -45,10 +45,13 @@ class NuggetPosterior:
         self, rows: Observations, nugget: Nugget, m: Tensor, bonus: Tensor | float
     ) -> None:
         zeros = torch.zeros_like(rows.tau)
-        setting, passing = zeros + nugget.setting, shrinkage(rows.tau, zeros + nugget.noise)
+        setting = zeros + nugget.setting
+        passing = shrinkage(rows.tau, zeros + nugget.noise)
         share = shrinkage(passing * rows.tau, setting)
         variance = share * setting
-        if torch.is_tensor(nugget.disputed):  # Its two readings give different means.
+        if torch.is_tensor(nugget.disputed):
+            # Scatter may be noise or a setting's effect. The two give different means, which adds
+            # variance.
             variance = variance + (nugget.disputed * (rows.nu - rows.tau * m)).square()
         self._keys, order = row_keys(rows.X).sort(stable=True)
         self._tried = [c.gather(-1, order) for c in (share, setting * passing * rows.nu, variance)]

@@ -99,7 +99,7 @@ class SparseProcess:
         transform: From a user's points to the prior's.
         at_rows: The rows as the prior sees them.
         now: The value (`batch x 1`) of each covariate in a prediction.
-        root: Of the prior's covariance at the inducing points of `q`.
+        root: The Cholesky factor of the prior's covariance at the inducing points of `q`.
         bonus: A further variance at untried settings, which a policy may add to explore them.
     """
 
@@ -131,7 +131,7 @@ class SparseProcess:
     ) -> "SparseProcess":
         covariance, mean = q.root @ q.root.mT, q.mean.unsqueeze(-1)
         removed = (1 + 1e-14) * identity_like(covariance) - covariance
-        if not likelihood.is_log_concave:  # No direction is left less certain than in the prior.
+        if not likelihood.is_log_concave:  # Cap the variance at the prior's, in every direction.
             values, vectors = torch.linalg.eigh(removed.detach())
             removed = removed + (vectors * (1e-14 + (-values).relu()).unsqueeze(-2)) @ vectors.mT
         removed = psd_safe_cholesky(removed.flip(-2, -1)).flip(-2, -1)
@@ -178,7 +178,7 @@ class SparseProcess:
 
     @property
     def width(self) -> int:
-        """The numbers in one point's kernel rows."""
+        """The size of one point's kernel rows, over all members of the batch."""
         return self.Z.X.shape[:-1].numel()
 
     def exploring(self, bonus: Tensor) -> "SparseProcess":
@@ -206,14 +206,13 @@ class SparseProcess:
         return m, v
 
     def marginals_by(self, smooth: PointMap, X: Tensor, width: int) -> tuple[Tensor, Tensor]:
-        """`marginals`, from a function that gives the smooth part's side by side.
+        """`marginals`, from a function that stacks the smooth part's mean and variance.
 
-        That function holds `width` numbers for each point.
+        `width` is how many numbers that function holds for each point, which sets the chunk size.
         """
         inputs, unfold = fold_batches(self.transform(X), self.batch)
-        m, v = unfold(in_chunks(lambda rows: smooth(self.predicted(rows)), inputs, width)).unbind(
-            -1
-        )
+        moments = in_chunks(lambda rows: smooth(self.predicted(rows)), inputs, width)
+        m, v = unfold(moments).unbind(-1)
         return (m, v) if (nugget := self.nugget(X)) is None else nugget.marginals(m, v)
 
     def joint(self, X: Tensor) -> tuple[Tensor, Tensor]:
@@ -231,7 +230,8 @@ class SparseProcess:
         return nugget.share * (m + nugget.shift), nugget.covariance(covariance, nugget)
 
     def beside(self, points: Tensor) -> Reader:
-        others, theirs = self.predicted(self.transform(points)), self.nugget(points)
+        others = self.predicted(self.transform(points))
+        theirs = self.nugget(points)
         their_block = self.block(others)
         removed = self.upper @ (their_block @ self.upper).mT
         removed = removed - self.scale_weights * (their_block @ self.scale_weights).mT
@@ -253,7 +253,7 @@ class SparseProcess:
         return read
 
     def nugget(self, X: Tensor) -> Conditional | None:
-        """What `b x q x d` points have beside the smooth part, if anything."""
+        """The latent at `b x q x d` points given the smooth part. None if there is no nugget."""
         if self._nugget is None:
             return None
         if (inputs := self.transform(X)).shape[-2] != X.shape[-2]:

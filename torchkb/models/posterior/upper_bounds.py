@@ -9,11 +9,11 @@ from torchkb.models.data.points import Points, concatenate
 from torchkb.models.posterior.process import SparseProcess
 from torchkb.models.prior.terms import JITTER
 
-RANK = 30  # the best known directions; the others are taken to remove no variance
-# Rounding in float32 is measured at some points, and allowed for this many times over. It is a sum
-# of hundreds of independent errors, so that is some 50 of its standard deviations.
-_SAFETY = 16
-_TOO_ROUGH = 0.1  # in the latent
+RANK = 30  # the directions that remove the most variance; the others are taken to remove none
+# The float32 rounding error is measured at some points, and multiplied by this. The error is a sum
+# of hundreds of independent terms, so the allowance is some 50 of its standard deviations.
+_ROUNDING_SAFETY_FACTOR = 16
+_MAX_FLOAT32_ERROR = 0.1  # in the latent; with a larger allowance, float64 is used
 
 
 def loose_marginals(process: SparseProcess, sign: int) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
@@ -25,8 +25,8 @@ def loose_marginals(process: SparseProcess, sign: int) -> Callable[[Tensor], tup
 
     product, single = (prior.product(Z, columns, dtype) for dtype in (torch.float64, torch.float32))
     probes = concatenate([Z, process.predicted(1 - Z.X.flip(-2))])
-    errors = _SAFETY * (single(probes) - product(probes))
-    if errors.norm(dim=-1).max() < _TOO_ROUGH:
+    errors = _ROUNDING_SAFETY_FACTOR * (single(probes) - product(probes))
+    if errors.norm(dim=-1).max() < _MAX_FLOAT32_ERROR:
         product = single
     else:
         errors = torch.zeros_like(errors)

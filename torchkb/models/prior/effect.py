@@ -1,4 +1,4 @@
-"""The shape of an effect: one addend of the latent, declared apart from its hyperparameters."""
+"""The interface of an effect: one addend of the latent, declared apart from its hyperparameters."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -36,7 +36,7 @@ class Given:
 
     @cached_property
     def weights(self) -> Tensor:
-        """`batch x 1 x d`: of each column in an interaction."""
+        """`batch x 1 x d`: the weight of each column in an interaction."""
         return self.shares * self.layout.lengths
 
 
@@ -48,14 +48,14 @@ class Effect(ABC):
 
     @abstractmethod
     def hyperpriors(self, inputs: tuple[Input, ...]) -> dict[str, Hyperprior]:
-        """By name. Effects that give the same name share that hyperparameter."""
+        """Its hyperpriors, by name. Effects that give the same name share that hyperparameter."""
 
     @abstractmethod
     def build(self, given: Given) -> Part:
         """Its part of the prior."""
 
     def could_show(self, rows: Observations, likelihood: Likelihood) -> bool:
-        """Whether these rows could bear on it. If not, a fit does not try an optional effect."""
+        """Whether these rows could reveal the effect. If not, a fit skips an optional one."""
         return True
 
     def in_a_prediction(self, observed: Tensor) -> Tensor:

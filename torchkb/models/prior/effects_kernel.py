@@ -18,7 +18,7 @@ from torchkb.models.prior.effects.matern import TaperedMatern
 from torchkb.models.prior.specification import Specification
 from torchkb.models.prior.terms import Part, Prior, Term
 
-FARTHEST = 12.0  # from its hyperprior's mode that a hyperparameter may go, in spreads
+FARTHEST = 12.0  # the most spreads that a hyperparameter may lie from its hyperprior's mode
 
 
 class TermsKernel(Kernel):
@@ -54,13 +54,13 @@ class TermsMean(Mean):
 
 
 class EffectsKernel(TermsKernel):
-    """For points like `X` (`batch x n x d`).
+    """The hyperparameters of a specification, for points like `X` (`batch x n x d`).
 
     Attributes:
         raw: `batch x p`. A hyperparameter is mode · exp(spread · raw).
         included: `batch x p`: 0 for a hyperparameter that is at its prior's spike, and else 1.
-        log_odds_against: `p`: the prior's against including each. It is 0 if there is no spike.
-        domes: Each input's, so that a `state_dict` carries which way is up.
+        log_odds_against: `p`: the prior log odds against including each, or 0 if it has no spike.
+        domes: Each input's dome, so that a `state_dict` records if a peak or a trough is expected.
         window: `batch x 3 x d`: the part of the box that the effects are scaled to.
         has_window: Whether that is not the whole box for some member of the batch.
     """
@@ -96,7 +96,7 @@ class EffectsKernel(TermsKernel):
         self.register_buffer("included", torch.ones_like(self.raw) * (self.log_odds_against == 0))
 
     def adapted(self, specification: Specification, X: Tensor) -> "EffectsKernel":
-        """For another likelihood or more effects, with the hyperparameters that it has already."""
+        """A kernel for another specification, which keeps the values of shared hyperparameters."""
         if specification == self.specification:
             return self
         other = EffectsKernel(specification, X)
@@ -109,11 +109,11 @@ class EffectsKernel(TermsKernel):
         return other
 
     def layout_on(self, device: torch.device) -> Layout:
-        """That of the whole box."""
+        """The layout of the whole box, without any window."""
         return layout_of(self.specification.inputs, device)
 
     def set_window(self, window: Tensor) -> None:
-        """From a tensor that broadcasts to `batch x 3 x d`."""
+        """Set the window from a tensor that broadcasts to `batch x 3 x d`."""
         with torch.inference_mode(self.window.is_inference()):
             self.window.copy_(window)
         whole = self.layout_on(self.raw.device).whole
@@ -148,7 +148,7 @@ class EffectsKernel(TermsKernel):
         return Given(self.values(), layout, self.specification.likelihood, rows)
 
     def parts(self, rows: Observations, effects: list[Effect] | None = None) -> list[Part]:
-        """What each effect adds to the prior of these rows. By default they are all."""
+        """What each effect adds to the prior of these rows. The default is every effect."""
         given, chosen = self.given(rows), self.specification.effects if effects is None else effects
         return [effect.build(given) for effect in chosen if self.has(effect)]
 
@@ -160,7 +160,10 @@ class EffectsKernel(TermsKernel):
         return [part for part in self.parts(rows, steady) if isinstance(part, Term)]
 
     def log_hyperprior(self) -> Tensor:
-        """`batch x p`, each relative to its mode. An optional one also pays its prior odds."""
+        """`batch x p` log densities, each relative to its mode.
+
+        For an optional hyperparameter that is included, its prior log odds are subtracted.
+        """
         log_ratio = self.spread * self.raw
         gamma = (log_ratio - log_ratio.expm1()) / self.spread.square()
         density = torch.lerp(-self.raw.square() / 2, gamma, self.light_tailed)

@@ -56,11 +56,11 @@ class Hyperparameters(Module):
         return self.covar_module is None and self.mean_module is None
 
     def learnable(self) -> "Hyperparameters":
-        """What a fit learns, and the model then holds."""
+        """The hyperparameters that a fit should learn. They replace these in the model."""
         return self
 
     def copy(self) -> "Hyperparameters":
-        """An independent copy. A loop makes one at every round."""
+        """An independent copy. It has a fast path, since a search makes one at every round."""
         users = self.covar_module, self.mean_module, self.input_transform
         return plain_clone(self) if all(part is None for part in users) else clone(self)
 
@@ -94,7 +94,7 @@ class Hyperparameters(Module):
         return torch.cat([tensor.detach().flatten().double() for tensor in tensors])
 
     def log_hyperprior(self, batch: torch.Size) -> Tensor:
-        """Summed over all but the leading `batch` dimensions."""
+        """The log hyperprior, summed over all but the leading `batch` dimensions."""
         terms = [prior.log_prob(closure(m)) for _, m, prior, closure, _ in self.named_priors()]
         declared = self.effects.log_hyperprior().sum(-1)
         return sum(

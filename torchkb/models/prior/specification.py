@@ -38,7 +38,7 @@ class Specification:
 
     Attributes:
         relevance: The hyperprior of each input's relevance, which scales all of its effects.
-        scale_spread: The standard deviation of the logarithm of the whole prior's scale.
+        scale_spread: The standard deviation of the logarithm of the whole prior's variance.
         window_odds: The prior odds that the effects are scaled to a window around the leader.
         rival: If the results are duels, the chosen columns of the setting that a prediction plays.
     """
@@ -53,7 +53,7 @@ class Specification:
 
     @cached_property
     def hyperpriors(self) -> dict[str, Hyperprior]:
-        """Of every hyperparameter, by name."""
+        """The hyperprior of every hyperparameter, by name."""
         named = {"relevance": replace(self.relevance, count=len(self.inputs))}
         for effect in self.effects:
             for name, prior in effect.hyperpriors(self.inputs).items():
@@ -71,13 +71,13 @@ class Specification:
         return replace(self, effects=tuple(by_kind.values()))
 
     def with_cuts(self) -> "Specification":
-        """For a measured outcome."""
+        """With the effects that model a measured outcome's values."""
         main, matern = self.effect(MainEffects), self.effect(Matern)
         cuts = CutEffect((main or MainEffects(), matern or Matern()))
         return self.with_effects(cuts, CutLoading())
 
     def with_directions(self, maximize: bool) -> "Specification":
-        """Keeping to the direction of each input that has one. Unless `maximize`, to its reverse.
+        """Monotone in each input that has a direction. The directions reverse unless `maximize`.
 
         Whatever could move a prediction against a direction is left out.
         """

@@ -41,7 +41,7 @@ class Basis(Term):
 
     Attributes:
         mean: The mean (`batch x n`) that it brings, if any.
-        settled: Whether the data settle its size, so that the prior's uncertain scale spares it.
+        settled: Whether the data determine its size, so the prior's uncertain scale leaves it out.
         shapes: `k`, if the coefficients are Gamma-distributed. The term is then the Gaussian with
             their means and variances, until `nonnegative.py` puts a closer one in its place.
     """
@@ -89,11 +89,11 @@ class Nugget(NamedTuple):
     """Variance that is independent between rows. Fields broadcast to `batch x n`.
 
     Attributes:
-        untried: Of the effect of a setting that is not among the rows, `batch x 1`.
-        setting: Of the effect of each row's setting, which counts in a prediction.
-        noise: Of what moved each row's results and is no part of its setting's rate.
-        disputed: Where some variance may be either of those: it, times √(w (1 − w)) for the
-            probability w that it is noise.
+        untried: The variance of the effect of a setting that is not among the rows, `batch x 1`.
+        setting: The variance of the effect of each row's setting, which counts in a prediction.
+        noise: The variance of what moved a row's results but is no part of its setting's rate.
+        disputed: A variance that may be either noise or a setting's effect, times √(w (1 − w)),
+            where w is the probability that it is noise.
         log_likelihood: `batch`: the evidence of the repeats within rows.
     """
 
@@ -120,7 +120,7 @@ class Prior:
         nugget: The sum of the parts that are nuggets, or None.
         settled: The terms whose size the data settle.
         nonnegative: The terms whose coefficients cannot be negative.
-        row_variance: Its whole variance at each row, `batch x n`, or None.
+        row_variance: The nugget's total variance at each row, `batch x n`, or None.
     """
 
     def __init__(
@@ -140,11 +140,11 @@ class Prior:
         self.row_variance: Any = self.nugget and self.nugget.setting + self.nugget.noise
 
     def with_only(self, *terms: Term) -> "Prior":
-        """The share of it that is due to these of its terms."""
+        """The prior with only these terms, under the same loadings."""
         return Prior([*terms, *self._loadings])
 
     def replacing(self, old: Part, *new: Part) -> "Prior":
-        """The sum of its parts, with others in place of one."""
+        """The prior with the `new` parts in place of `old`."""
         return Prior([*(part for part in self._parts if part is not old), *new])
 
     def mean(self, points: Points) -> Tensor:
@@ -224,7 +224,7 @@ def _each_alone(columns: Tensor) -> Tensor:
 
 
 def _total(blocks: list[Tensor]) -> Tensor:
-    """The first sum makes a new tensor, so the later ones may overwrite it."""
+    """The sum of `blocks`. The first addition makes a new tensor, so the rest can be in place."""
     total = blocks[0] if len(blocks) == 1 else blocks[0] + blocks[1]
     for block in blocks[2:]:
         total = total.add_(block) if block.dim() <= total.dim() else total + block

@@ -11,22 +11,22 @@ from torchkb.models.prior.effects.exceptions import DEPARTURE
 from torchkb.models.stated.tried import Tried
 from torchkb.numerics.linalg import over_lower
 
-_MOST_ROWS = 4096  # that are tested: the most informative, and the most surprising
+_MAX_TESTED_ROWS = 4096  # the most informative and the most surprising are kept
 
 
 @torch.no_grad()
 def exception_chances(process: SparseProcess, tried: Tried) -> Tensor:
-    """`batch x n`, for each of the `tried` settings.
+    """`batch x n`: the chance that each of the `tried` settings is an exception.
 
     An exception shifts the latent in all of its setting's rows. With the sites as Gaussian
     observations, the score and the information of that shift give its Bayes factor.
     """
     rows = process.rows
-    if tried.columns == ():  # Every input has a direction, which an exception would go against.
+    if tried.columns == ():  # Every input is monotone, and an exception would violate that.
         return torch.zeros_like(tried.trials)
     slopes = rows.nu - rows.tau * process.q.m
     precisions = rows.tau.relu() * shrinkage(rows.tau.relu(), process.prior.row_variance)
-    tested = (precisions + slopes.abs()).topk(min(_MOST_ROWS, slopes.shape[-1])).indices
+    tested = (precisions + slopes.abs()).topk(min(_MAX_TESTED_ROWS, slopes.shape[-1])).indices
     slopes, precisions = slopes.gather(-1, tested), precisions.gather(-1, tested)
     # The inner product of two rows' factors is the posterior covariance of their latents.
     factors = over_lower(process.block(process.at_rows.take(tested)), process.root) @ process.q.root

@@ -27,7 +27,7 @@ class Prediction(NamedTuple):
 
 
 def mean_rate(rate: Rate, latent: NormalMixture) -> Tensor:
-    """`batch x n`, from the latent's `batch x n x k` marginals."""
+    """The mean success rate (`batch x n`), from the latent's `batch x n x k` marginals."""
     weights, m, v = (part.movedim(-1, 0) for part in latent)
     return (weights * rate.mean(m, v)).sum(0)
 
@@ -38,15 +38,17 @@ def predict(
     coverage: float,
     interval_variance: Callable[..., Tensor] | None = None,
 ) -> Prediction:
-    """At `batch x n x d` points. `interval_variance` is that of the model's `Hyperparameters`."""
+    """The rate at `batch x n x d` points. For `interval_variance`, see `Hyperparameters`."""
     z = -NormalDist().inv_cdf((1 - probability("coverage", coverage, closed=False)) / 2)
-    rate, most, parts = mixture.rate, math.log(torch.finfo(X.dtype).max) - 1, []
-    # The latent keeps to a direction only so far from its mean.
+    rate, parts = mixture.rate, []
+    max_log_trials = math.log(torch.finfo(X.dtype).max) - 1
+    # The latent is monotone only within `MARGIN` standard deviations of its mean.
     has_direction = mixture.doubts and mixture.doubts.tried.has_direction
     reach = MARGIN if has_direction and z < MARGIN else math.inf
     for chunk in X.split(rows_per_chunk(64 * mixture.weights.shape[:-1].numel(), X), -2):
         latent = mixture.at(chunk)
-        mean, m, v = mean_rate(rate, latent), latent.m[..., 0], latent.v[..., 0]
+        mean = mean_rate(rate, latent)
+        m, v = latent.m[..., 0], latent.v[..., 0]  # of the fitted shape
         quantiles = latent.quantiles(m.new_tensor([-z, -1, 0, 1, z]), reach)
         low, below, median, above, high = quantiles.unbind(-1)
         worth = rate.log_effective_trials(median, ((above - below) / 2).square())
@@ -60,7 +62,7 @@ def predict(
         )
         # Far in a tail, a small chance of a large rate puts the mean beyond the quantile.
         ends = lower.minimum(mean), upper.maximum(mean)
-        parts.append(torch.stack([mean, *ends, worth.clamp(max=most).exp()]).to(X.dtype))
+        parts.append(torch.stack([mean, *ends, worth.clamp(max=max_log_trials).exp()]).to(X.dtype))
     return Prediction(*torch.cat(parts, -1))
 
 

@@ -1,7 +1,7 @@
 """The priors that a statement averages over, each solved for the same results.
 
-The fitted prior is smooth, and expects a peak. Beside it stands a rough one that expects nothing,
-and each is weighed by its evidence, as in Bayesian model averaging (Hoeting et al. 1999).
+The fitted prior is smooth, and expects a peak. The alternative is rough, and expects none. Each is
+weighted by its evidence, as in Bayesian model averaging (Hoeting et al. 1999).
 """
 
 from collections.abc import Callable, Mapping
@@ -29,16 +29,16 @@ from torchkb.models.stated.tried import Tried
 from torchkb.numerics.caching import cached_property
 from torchkb.numerics.modes import outside_inference
 
-_MOST_ROWS = 512  # for the rough prior, which needs an inducing point at nearly every row
+_MAX_ROUGH_ROWS = 512  # the rough prior needs an inducing point at nearly every row
 _ROUGH_ODDS = 0.2  # against the fitted prior, before any results
-_NEGLIGIBLE = 0.02  # a chance that is too small to set the end of a 95% interval
+_NEGLIGIBLE_CHANCE = 0.02  # too small to move the end of a 95% interval
 
 #: From a posterior over all of the model's columns to one over the first few.
 View = Callable[[SparseProcess], PosteriorProcess]
 
 
 class Shapes:
-    """Those of a `fitted` model. Each is solved when it is first needed.
+    """The shapes of prior for a `fitted` model. Each is solved when it is first needed.
 
     Attributes:
         others: Further models of the same results, each with its prior odds.
@@ -51,13 +51,14 @@ class Shapes:
 
     @outside_inference()
     def mixture(self, view: View = lambda whole: whole) -> Mixture:
-        """What is stated. With a kernel or a mean of the user's, that is the fitted prior alone."""
+        """The mixture that answers read. With a user's kernel or mean, it has only that prior."""
         own = view(self.fitted.process())
-        if not self._is_in_doubt:
+        if not self._has_alternatives:
             return Mixture([own], own.train_X.new_ones(1, dtype=torch.float64))
         processes, weights, is_rough = self._weighed
         width = own.train_X.shape[-1]
-        (tried, chances), unpooled = self._exceptions(width), self._unpooled(width)
+        tried, chances = self._exceptions(width)
+        unpooled = self._unpooled(width)
         doubts = Doubts(tried, is_rough, chances, view(unpooled), self._usual_deviation)
         return Mixture([own, *map(view, processes)], weights, doubts)
 
@@ -72,12 +73,12 @@ class Shapes:
 
     @outside_inference()
     def exception_chances(self, X: Tensor) -> Tensor:
-        """`n`: that the setting of each of `n x d` tried points is an exception."""
+        """`n`: the chance that the setting of each of `n x d` tried points is an exception."""
         tried, chances = self._exceptions(X.shape[-1])
         return chances[tried.find(X)[1]]
 
     @property
-    def _is_in_doubt(self) -> bool:
+    def _has_alternatives(self) -> bool:
         prior = self.fitted.prior
         is_one_to_many = getattr(prior.input_transform, "is_one_to_many", False)
         return prior.is_as_declared and not is_one_to_many and bool(self.fitted.rows.trials.any())
@@ -106,7 +107,7 @@ class Shapes:
         """The rough model, unless there are too many rows or no number for it to act on."""
         effects, rows = self.fitted.prior.effects, self.fitted.rows
         is_free = (isinstance(i, Number) and not i.direction for i in effects.specification.inputs)
-        if len(rows.points) > _MOST_ROWS or not any(is_free):
+        if len(rows.points) > _MAX_ROUGH_ROWS or not any(is_free):
             return []
         absent = (type(e) for e in effects.specification.effects if not effects.has(e))
         specification = effects.specification.without(MainEffects, Pairs, Matern, *absent)
@@ -116,16 +117,17 @@ class Shapes:
         return [model]
 
     def _exceptions(self, width: int) -> tuple[Tried, Tensor]:
-        """The tried settings in the first `width` columns, and each one's chance of being one."""
+        """The tried settings in the first `width` columns, and their chances of an exception."""
         if width not in self._tried:
             tried = Tried(process := self.fitted.process(), self.fitted.prior.effects, width)
             self._tried[width] = tried, exception_chances(process, tried)
         return self._tried[width]
 
     def _unpooled(self, width: int) -> SparseProcess:
-        """The posterior in which each of those settings is an exception."""
-        (tried, chances), process = self._exceptions(width), self.fitted.process()
-        if width not in self._solved and chances.max() > _NEGLIGIBLE:
+        """The posterior in which every setting is an exception, or the fitted one if none is."""
+        tried, chances = self._exceptions(width)
+        process = self.fitted.process()
+        if width not in self._solved and chances.max() > _NEGLIGIBLE_CHANCE:
             specification = self.fitted.specification.with_effects(Exceptions(tried.columns))
             self._solved[width] = self._model(specification, process.rows).process()
         return self._solved.get(width, process)

@@ -14,10 +14,10 @@ from torchkb.models.prior.effects.rows import RowEffect
 from torchkb.models.prior.effects_kernel import EffectsKernel
 from torchkb.numerics.broadcasting import broadcast_shapes
 
-_MOST = 1024  # settings that stand for all as neighbours, drawn by their trials
-_ISOLATED = 0.15  # the distance from which a setting is as isolated as can be, in ranges
+_MAX_NEIGHBOURS = 1024  # a sample of the tried settings, weighted by their trials
+_ISOLATION_DISTANCE = 0.15  # as a share of the ranges; isolation reaches 1 here
 _FEW_COLUMNS = 32
-_TINY = 1e-9  # of a range: less is rounding
+_ROUNDING = 1e-9  # as a share of a range; a smaller difference is ignored
 
 
 class Neighbours(NamedTuple):
@@ -36,14 +36,15 @@ class Neighbours(NamedTuple):
 
 
 class Tried:
-    """Those of a `process`, in the first `width` of its columns. Points are `batch x q x width`.
+    """The tried settings of a `process`, in its first `width` columns.
 
-    An input with a direction is no part of a setting here, so that no doubt goes against it.
+    Points are `batch x q x width`. Monotone inputs do not count in telling settings apart, so that
+    no departure can violate their direction.
 
     Attributes:
         X: The n settings, `batch x n x width`. `trials` is `batch x n`.
-        columns: Those that tell settings apart, or None if that is all of the model's.
-        is_finite: Whether they belong to a set that could be listed.
+        columns: The columns that tell settings apart, or None for all of the model's.
+        is_finite: Whether the settings belong to a set that could be listed.
         surprise: `batch x 1`: the chance that one more setting is unlike all n, by Laplace's rule
             of succession.
         total_isolation: `batch x 1`: the sum of each one's isolation from the others.
@@ -63,7 +64,7 @@ class Tried:
         free = tuple(column for column, direction in enumerate(directions) if not direction)
         self.columns = None if len(free) == len(layout.peaks) else free
         moves = [isinstance(one, Number) and not one.direction for one in inputs]
-        self._moves = X.new_tensor([True] if all(moves) else moves).bool()
+        self._is_free_number = X.new_tensor([True] if all(moves) else moves).bool()
         self._doses = {
             column: (direction, X[..., column].double())
             for column, direction in enumerate(directions)
@@ -78,16 +79,17 @@ class Tried:
         count = (self.trials > 0).sum(-1, keepdim=True).double()
         self.surprise = 1 / (count + 2)
 
-        sample = sample_rows(keys, self.trials, _MOST)
+        sample = sample_rows(keys, self.trials, _MAX_NEIGHBOURS)
         self._sample, is_tried = take_rows(self.X, sample), self.trials.gather(-1, sample) > 0
         self._coordinates = self._in_coordinates(self._sample)
-        # Of equally near settings the worst counts, so that their order makes no difference.
+        # Ties in distance go to the lowest mean, so that the settings' order makes no difference.
         means = process.marginals(take_rows(take_rows(process.train_X, merger.kept), sample))[0]
-        self._handicaps = (_TINY * means.sigmoid()).where(is_tried, torch.inf).unsqueeze(-2)
+        self._tie_breakers = (_ROUNDING * means.sigmoid()).where(is_tried, torch.inf).unsqueeze(-2)
         apart = self._distances(self._coordinates)
         apart.diagonal(dim1=-2, dim2=-1).fill_(torch.inf)
         isolations = _isolation(apart.amin(-1)) * is_tried
-        self.total_isolation = isolations.sum(-1, keepdim=True) * (count / _MOST).clamp(min=1)
+        settings_per_sampled = (count / _MAX_NEIGHBOURS).clamp(min=1)
+        self.total_isolation = isolations.sum(-1, keepdim=True) * settings_per_sampled
 
     def keys(self, X: Tensor) -> Tensor:
         """A hash (`batch x q`) of each point's setting. `X` may have all of the model's columns."""
@@ -101,10 +103,10 @@ class Tried:
         return known.gather(-1, slots) == keys, order.gather(-1, slots)
 
     def as_told(self, X: Tensor) -> Tensor:
-        """The points, less any rounding that sets them apart from a tried setting."""
+        """The points, each snapped to a tried setting if only rounding separates them."""
         is_tried, places = self.find(X)
         told = _rows(self.X, places).to(X)
-        is_same = is_tried.unsqueeze(-1) & ((told - X).abs() < _TINY)
+        is_same = is_tried.unsqueeze(-1) & ((told - X).abs() < _ROUNDING)
         return torch.where(is_same, told + (X - X.detach()), X)
 
     def neighbours(self, X: Tensor) -> Neighbours:
@@ -114,24 +116,24 @@ class Tried:
             near, nearest = distances.min(-1)
             toward = _rows(self._coordinates, nearest) - here
             along = toward @ self._coordinates.mT - (toward * here).sum(-1, keepdim=True)
-            far, opposite = distances.where(along < -(_TINY**2), torch.inf).min(-1)
+            far, opposite = distances.where(along < -(_ROUNDING**2), torch.inf).min(-1)
             opposite = opposite.where(far.isfinite(), nearest)
             share = (near / (near + far)).nan_to_num(0)
         theirs = torch.stack([_rows(self._sample, nearest), _rows(self._sample, opposite)], -3)
-        points = theirs.to(X).where(self._moves, X.unsqueeze(-3))
+        points = theirs.to(X).where(self._is_free_number, X.unsqueeze(-3))
         return Neighbours(points, torch.stack([1 - share, share], -2), _isolation(near))
 
     def isolation(self, X: Tensor, pending: Tensor) -> Tensor:
-        """`q`: of `q x d` points, from the tried settings and from `p x d` pending ones."""
+        """The isolation (`q`) of `q x d` points from the tried and `p x d` pending settings."""
         here = self._in_coordinates(X)
         waiting = torch.cdist(here, self._in_coordinates(pending))
         return _isolation(torch.cat([self._distances(here), waiting], -1).amin(-1))
 
     def doses(self, X: Tensor, way: int) -> tuple[Tensor, Tensor]:
-        """The points with each input that has a direction moved to a tried value, up (1) or down.
+        """The points with each monotone input moved to the next tried value, up (1) or down (-1).
 
-        Past the last value it moves back to that, and the second result (`batch x q`) is how far,
-        from 0 to 1.
+        An input beyond the last tried value moves back to that value. The second result
+        (`batch x q`) says how far beyond it was, from 0 to 1.
         """
         batch = broadcast_shapes(X.shape[:-2], self.X.shape[:-2])
         X = X.expand(*batch, -1, -1)
@@ -139,13 +141,13 @@ class Tried:
         for column, (direction, values) in self._doses.items():
             doses, x = (way * direction * values).sort().values, way * direction * X[..., column]
             doses, x = _with_one_batch(doses, x)
-            places = torch.searchsorted(doses, x - _TINY)
+            places = torch.searchsorted(doses, x - _ROUNDING)
             dose = doses.gather(-1, places.clamp(max=doses.shape[-1] - 1))
             moved[..., column], beyond = way * direction * dose, beyond.maximum(x - dose)
-        return moved, (beyond / _ISOLATED).clamp(max=1)
+        return moved, (beyond / _ISOLATION_DISTANCE).clamp(max=1)
 
     def _in_coordinates(self, X: Tensor) -> Tensor:
-        """Where a distance is the root mean square over the inputs, weighted by their relevance."""
+        """Coordinates whose distances are root mean squares over inputs, weighted by relevance."""
         inputs = self._transform(pad(X, (0, self._missing)))
         return self._layout.unit(Points(inputs)) * self._stretch
 
@@ -153,11 +155,11 @@ class Tried:
         # A product of matrices rounds small distances, but it is far quicker with many columns.
         is_wide = coordinates.shape[-1] > _FEW_COLUMNS
         mode = "use_mm_for_euclid_dist" if is_wide else "donot_use_mm_for_euclid_dist"
-        return torch.cdist(coordinates, self._coordinates, compute_mode=mode) + self._handicaps
+        return torch.cdist(coordinates, self._coordinates, compute_mode=mode) + self._tie_breakers
 
 
 def _isolation(distance: Tensor) -> Tensor:
-    return (distance / _ISOLATED).square().clamp(max=1)
+    return (distance / _ISOLATION_DISTANCE).square().clamp(max=1)
 
 
 def _with_one_batch(*tensors: Tensor) -> list[Tensor]:

@@ -13,8 +13,8 @@ from torchkb.study.store.ledger import Ledger, NewResult
 from torchkb.study.tell.results import GivenResults, GivenRow
 from torchkb.tables.cells import is_blank, same_value
 
-_RECORD_STATUSES = "pending", "retracted"  # also allowed beside a result, if the row has a key
-_AS_NEW = "To add it as a new result, clear its 'record' cell, or tell its params."
+_KEYED_ROW_STATUSES = "pending", "retracted"  # allowed beside a result only if the row has a key
+_HOW_TO_ADD = "To add it as a new result, clear its 'record' cell, or tell its params."
 
 
 def store(ledger: Ledger, told: GivenResults) -> None:
@@ -28,10 +28,11 @@ def store(ledger: Ledger, told: GivenResults) -> None:
 
     def outcome(row: GivenRow) -> NewResult | None:
         if row.key in seen:
-            raise ValueError(f"An earlier row is the same record. {_AS_NEW}")
+            raise ValueError(f"An earlier row is the same record. {_HOW_TO_ADD}")
         if row.key:
             seen.add(row.key)
-        if row.counts and row.status not in (None, "done", *(_RECORD_STATUSES if row.key else ())):
+        allowed_statuses = None, "done", *(_KEYED_ROW_STATUSES if row.key else ())
+        if row.counts and row.status not in allowed_statuses:
             raise ValueError(
                 f"It has a result, but its 'status' is {row.status!r}. If that column is your "
                 "own, drop or rename it. If not, clear the result or make the status 'done'."
@@ -60,7 +61,7 @@ def _update(ledger: Ledger, record: Record, row: GivenRow) -> NewResult | None:
     if not _has_same_setting(record, row):
         setting = record.params | record.context
         rival = f", against {record.against}" if record.against else ""
-        raise ValueError(f"Record {record.id} has the setting {setting}{rival}. {_AS_NEW}")
+        raise ValueError(f"Record {record.id} has the setting {setting}{rival}. {_HOW_TO_ADD}")
     if record.status == "done" and row.status == "retracted":
         ledger.retract(record.id)
     if row.status == "retracted":
@@ -73,10 +74,12 @@ def _update(ledger: Ledger, record: Record, row: GivenRow) -> NewResult | None:
         was = f"told as {record.successes} of {record.trials}"
         if record.status != "done":
             was = f"closed with the status {record.status!r}"
-        raise ValueError(f"Record {record.id} was already {was}, which cannot change. {_AS_NEW}")
+        raise ValueError(
+            f"Record {record.id} was already {was}, which cannot change. {_HOW_TO_ADD}"
+        )
     elif row.values and not (record.values and all(map(same_value, row.values, record.values))):
         raise ValueError(
-            f"Record {record.id} was told other values, which cannot change. {_AS_NEW}"
+            f"Record {record.id} was told other values, which cannot change. {_HOW_TO_ADD}"
         )
     return None
 
@@ -139,8 +142,9 @@ def _keyed_by_id(ledger: Ledger, told: GivenResults) -> list[GivenRow]:
 
 
 def _keyed_additions(inputs: Inputs, rows: list[GivenRow], labels: Any) -> list[GivenRow]:
-    """Give keys to rows that the user added to a study's frame, the same at each `tell`."""
-    frame, copies = _digest(sorted(row.key for row in rows if row.key)), Counter[str]()
+    """Give reproducible keys to rows added to a study's frame, so a second `tell` skips them."""
+    frame = _digest(sorted(row.key for row in rows if row.key))
+    copies = Counter[str]()
     last = max(row.id for row in rows if row.key)
 
     def keyed(row: GivenRow) -> GivenRow:
@@ -155,7 +159,7 @@ def _keyed_additions(inputs: Inputs, rows: list[GivenRow], labels: Any) -> list[
 
 
 def _as_text(run: Any) -> list[str]:
-    """A setting as text, without the digits that a sheet may change."""
+    """A setting as text, rounded because a spreadsheet may change a number's last digits."""
     values = run.values() if isinstance(run, Mapping) else [run]
     return [f"{value:.9g}" if is_number(value) else str(value) for value in values]
 

@@ -15,11 +15,13 @@ from torchkb.study.tell.rivals import read_rivals
 from torchkb.tables import as_list, is_column_of, is_sequence, match_rows, row_labels, series_name
 from torchkb.tables.cells import folded, is_blank, same_value
 
-_COUNT = re.compile(r".*(trial|attempt|tries|games|visitors|impressions|failures).*|n|total|count")
+_TRIALS_COLUMN_NAME = re.compile(
+    r".*(trial|attempt|tries|games|visitors|impressions|failures).*|n|total|count"
+)
 
 
 class GivenRow(NamedTuple):
-    """What one row of a `tell` says. Its setting is checked once it is known to be new."""
+    """One row of a `tell`. Its setting is validated later, and only if the row is new."""
 
     run: Any
     row_hint: Any  # which of several equal candidates is meant
@@ -34,7 +36,7 @@ class GivenRow(NamedTuple):
 
 
 class GivenResults(NamedTuple):
-    """The arguments of a `tell`. It is `exported` if it has the columns of `to_frame`."""
+    """The rows of a `tell`. `exported` is whether they came with the columns of `to_frame`."""
 
     rows: list[GivenRow]
     labels: list[Any] | None
@@ -55,7 +57,7 @@ def read_results(
     frame = parse_runs(inputs, runs, len(results) if has_many else 1)
     count, fields = len(frame.runs), frame.fields
     if values is not None and count == 1:
-        results = [_of_one_result(results)]
+        results = [_values_of_one_result(results)]
     labels = frame.labels or row_labels(results)
     _refuse_other_order(frame, name, results)
 
@@ -77,8 +79,8 @@ def read_results(
         )
     if count > 1 and results is not None and not is_sequence(results):
         raise ValueError(f"{name} must have one entry for each of the {count} settings.")
-    rivals, of_rivals = read_rivals(header, runs, frame, against)
-    unused = [name for name in frame.unused if folded(name) not in of_rivals]
+    rivals, rival_columns = read_rivals(header, runs, frame, against)
+    unused = [name for name in frame.unused if folded(name) not in rival_columns]
     if unused := unused + ["value"] * ("value" in fields and "value" not in outcome.fields):
         _check_unused(inputs, unused, has_trials=trials is not None or "trials" in fields)
 
@@ -113,8 +115,8 @@ def read_results(
     return GivenResults(rows, frame.labels, {"status", "error", "trials"} <= fields.keys())
 
 
-def _of_one_result(values: Any) -> Any:
-    """Its values, whether or not they stand in a list of results."""
+def _values_of_one_result(values: Any) -> Any:
+    """A single result's values, given either as `[a, b]` or nested as `[[a, b]]`."""
     values = _listed(values)
     return values[0] if is_sequence(values) and len(values) == 1 else values
 
@@ -134,7 +136,7 @@ def _listed(values: Any) -> Any:
 
 def _check_unused(inputs: Inputs, unused: list[str], has_trials: bool) -> None:
     for name in unused:
-        if not has_trials and _COUNT.fullmatch(folded(name)):
+        if not has_trials and _TRIALS_COLUMN_NAME.fullmatch(folded(name)):
             raise ValueError(
                 f"The column {name!r} is not a parameter, and may count trials. Name the column "
                 f"of trials {column_name(inputs, 'trials')!r}, or pass trials=1 for one a row."

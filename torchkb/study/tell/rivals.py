@@ -16,13 +16,14 @@ def read_rivals(
 ) -> tuple[list[Setting | None], set[str]]:
     """Each row's rival, and the folded names of the table's columns that held them.
 
-    They come from `against`, from such columns, or from the suggestions.
+    The rivals come from `against`, from such columns, or from the suggestions.
     """
     if not header.outcome.has_rival:
         if against is not None:
             raise ValueError("against= needs a study that was made with outcome=Duel().")
         return [None] * len(frame.runs), set()
-    inputs, columns = header.inputs, split_rivals(header.inputs, runs) if is_table(runs) else {}
+    inputs = header.inputs
+    columns = split_rivals(inputs, runs) if is_table(runs) else {}
     used = {folded(rival_column(inputs, name)) for name in columns}
     if columns and against is not None:
         raise ValueError(f"The rivals are given twice: in against=, and in {sorted(used)}.")
@@ -40,12 +41,12 @@ def read_rivals(
             )
         return [run.setting.against for run in frame.runs], used
     try:
-        return _checked(Inputs(inputs.domain), columns or against, frame), used
+        return _parse_rivals(Inputs(inputs.domain), columns or against, frame), used
     except (TypeError, ValueError) as error:
         raise type(error)(f"In against: {error}") from None
 
 
-def _checked(inputs: Inputs, against: Any, frame: ParsedTable) -> list[Setting | None]:
+def _parse_rivals(inputs: Inputs, against: Any, frame: ParsedTable) -> list[Setting | None]:
     count = len(frame.runs)
     if frame.labels and len(row_labels(against) or ()) == count > 1:
         against = match_rows("against", against, frame.labels)

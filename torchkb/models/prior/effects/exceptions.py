@@ -19,7 +19,7 @@ class Exceptions(Effect):
     """So large an effect at each distinct setting that its rate rests on its own trials.
 
     Attributes:
-        columns: Those that hold the setting, if it is not all of them.
+        columns: The columns that hold the setting, or None for all.
     """
 
     columns: tuple[int, ...] | None = None

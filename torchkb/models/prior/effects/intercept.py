@@ -14,8 +14,8 @@ from torchkb.models.prior.terms import Basis
 class Intercept(Effect):
     """A constant.
 
-    It is as uncertain as the slopes can make a corner, and its size has a heavy tail. Failures in
-    one place are then explained by a low base rate, and not by a steep rise toward the far side.
+    Its prior is as wide as the slopes' effect at a corner, and its size has a heavy tail. So the
+    model explains failures in one place by a low base rate, not by a steep rise to the far side.
     """
 
     size: Hyperprior = LogNormal(6.5, 0.5)

@@ -14,8 +14,8 @@ from torchkb.models.prior.terms import Basis
 #: The size of all main effects and pairs together.
 AMPLITUDE = Gamma(2.3, 0.6)
 #: Standard deviations, in units of an input's amplitude.
-_CURVATURE, _WHOLE_DOME = 1.0, 0.7
-WAVES = {3: 0.15, 4: 0.09}  # by the half periods in a range
+_CURVATURE_DEVIATION, _DOME_DEVIATION = 1.0, 0.7
+WAVES = {3: 0.15, 4: 0.09}  # each cosine's deviation, by its number of half periods in a range
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,9 @@ class MainEffects(Effect):
         own = self.irregularity**2 * of_numbers
         return main_effects(
             layout,
-            dome=layout.domes * (of_numbers + 1e-300).sqrt(),  # The slope at 0 is infinite.
+            dome=layout.domes * (of_numbers + 1e-300).sqrt(),  # √ has no gradient at 0.
             slopes=given["slope"].square() * variances,
-            curvatures=_CURVATURE**2 * own,
+            curvatures=_CURVATURE_DEVIATION**2 * own,
             waves=own,
         )
 
@@ -66,5 +66,5 @@ def main_effects(
         return torch.cat([*(part.expand(*shared.shape[:-1], -1) for part in parts), shared], -1)
 
     variances = [slopes, curvatures, *(size**2 * waves for size in WAVES.values())]
-    variances.append(torch.full_like(slopes[..., :1], _WHOLE_DOME**2))
+    variances.append(torch.full_like(slopes[..., :1], _DOME_DEVIATION**2))
     return Basis(functions, torch.cat(variances, -1), lambda points: points.derived(mean)[..., 0])

@@ -18,9 +18,9 @@ class Matern(Effect):
     """A Matérn-5/2 process, in which each input's distances are scaled by its relevance.
 
     Attributes:
-        lengthscale: It is held tightly, since a surface that is believed flat is not explored.
-        taper: How much smaller it is far from the dome's peak. Without that, the corners of a box
-            are always its least known part, and a search spends its trials there.
+        lengthscale: Its prior is narrow, since a surface that is believed flat is not explored.
+        taper: How much the process shrinks far from the dome's peak. Without a taper, the corners
+            of a box are always its least known part, and a search spends its trials there.
     """
 
     size: Hyperprior = Gamma(1.75, 0.7)
@@ -33,7 +33,7 @@ class Matern(Effect):
     def build(self, given: Given) -> "TaperedMatern":
         layout = given.layout
         taper = (self.taper / layout.count * layout.domes.sign().abs()).unsqueeze(0)
-        # The root's slope is infinite at the weight of a constant column.
+        # A constant column has the weight 0, where the square root's gradient is infinite.
         stretch = (given.weights + 1e-300).sqrt() / given["lengthscale"]
         return TaperedMatern(layout, stretch, given["matern"], taper)
 

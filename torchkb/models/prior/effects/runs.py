@@ -17,7 +17,7 @@ from torchkb.models.prior.terms import Nugget, Part
 class RunEffect(Effect):
     """An independent shift of each run of several trials. It is absent unless the data show it.
 
-    Such scatter has two readings: each run has noise, or each setting has an effect of its own.
+    Such scatter has two explanations: each run has noise, or each setting has an effect of its own.
     They are equally likely at first, and only repeats of a setting tell them apart. The runs at a
     setting stay merged, and their noise is averaged (Williams 1982).
     """
@@ -34,7 +34,7 @@ class RunEffect(Effect):
         return self.nugget(given)
 
     def nugget(self, given: Given) -> Nugget:
-        """Its variance under each reading, weighed by the evidence of repeats."""
+        """The variance, split between the two explanations by the evidence of repeats."""
         variance = given["runs"].square().squeeze(-1)
         runs = given.likelihood.runs(given.observations.statistics)
         # Under run noise, Pearson's χ² within a row is larger by this factor.
