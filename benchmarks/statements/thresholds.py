@@ -36,7 +36,7 @@ class Task(NamedTuple):
         if self.form == "step":  # from a tenth of the height to nine tenths
             return self.floor + height * (0.1 + 0.8 * (z > 0))
         if self.form == "plateau":  # a straight rise that levels off a little above the target
-            return (TARGET + z / 8).clip(self.floor + 0.02, TARGET + 0.1)
+            return np.clip(TARGET + z / 8, self.floor + 0.02, TARGET + 0.1)
         return self.floor + height * expit(z + logit(share))
 
 

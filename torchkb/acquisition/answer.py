@@ -42,7 +42,7 @@ def lower_bound(process: PosteriorProcess, X: Tensor) -> Tensor:
     return m - _LOWER_BOUND_Z * v.sqrt()
 
 
-def merit(mixture: Mixture, allowance: float = 0.0) -> Callable[[Tensor], Tensor]:
+def merit(mixture: Mixture, allowance: Tensor | float = 0.0) -> Callable[[Tensor], Tensor]:
     """What answers are ranked by: at `batch x n x d` points, the lower end of the 95% interval.
 
     A point ranks last if its mean is above every tried setting's interval while its own lower end
@@ -72,9 +72,9 @@ def contenders(mixture: Mixture, region: Region, point: Tensor | None, count: in
     If `point` is None, the best untried settings join them: at least `count` in a finite region.
     """
     if isinstance(region, Choices | LazyChoices):
-        points, allowance = _finite_contenders(mixture, region, point, count + _CONTENDERS), 0.0
-    else:
-        points, allowance = _box_contenders(mixture, region, point, count + _CONTENDERS)
+        points = _finite_contenders(mixture, region, point, count + _CONTENDERS)
+        return _best_of(merit(mixture), points, points.shape[-2])
+    points, allowance = _box_contenders(mixture, region, point, count + _CONTENDERS)
     return _best_of(merit(mixture, allowance), points, points.shape[-2])
 
 
@@ -153,8 +153,8 @@ def _finite_contenders(
 
 def _box_contenders(
     mixture: Mixture, region: Region, point: Tensor | None, count: int
-) -> tuple[Tensor, float]:
-    """The contenders, and the allowance of untried ones.
+) -> tuple[Tensor, Tensor]:
+    """The contenders, and the allowance of untried ones (`batch x 1`).
 
     Untried contenders lie around the leader, or between it and the best tried settings. If the
     leader is itself a tried setting, the allowance is negative.
@@ -176,7 +176,7 @@ def _box_contenders(
     if point is None:
         is_ahead = lower_bound(fitted, pool) > lower_bound(fitted, tried).amax(-1, keepdim=True)
         parts.append(_selected(pool, is_ahead & is_new(pool), filler=first))
-    return torch.cat(parts, -2), _UNTRIED_ALLOWANCE if is_new(first).all() else -_UNTRIED_ALLOWANCE
+    return torch.cat(parts, -2), _UNTRIED_ALLOWANCE * (2 * is_new(first).double() - 1)
 
 
 def _best_tried(mixture: Mixture, pool: Tensor, count: int, filler: Tensor) -> Tensor:

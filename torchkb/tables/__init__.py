@@ -1,6 +1,6 @@
 """Users' frames, series, dicts and arrays, read as plain columns, lists and tensors.
 
-No other package knows what a DataFrame is. See docs/tables.md.
+No other package knows what a DataFrame is. See docs/rules.md.
 """
 
 from torchkb.tables.columns import (

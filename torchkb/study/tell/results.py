@@ -1,4 +1,4 @@
-"""The arguments of `Study.tell`, read as rows. See docs/tables.md."""
+"""The arguments of `Study.tell`, read as rows. See docs/rules.md."""
 
 import re
 import warnings
