@@ -36,12 +36,12 @@ def probability_best(
     def chances_above(mixture: Mixture, bar: Tensor) -> Tensor:
         return torch.cat([mixture.at(chunk).above(bar) for chunk in pool.split(_CHUNK)])
 
-    unsurprised = 1.0
-    if mixture.doubts and not mixture.doubts.tried.is_finite:
-        # In a box a surprise is a further peak, which the pool's points would count many times.
-        whole, mixture, bar = mixture, mixture.without_surprises(), beating(link, median, epsilon)
-        surprises = chances_above(whole, bar) - chances_above(mixture, bar)
-        unsurprised = float(1 - surprises.max().relu())
+    whole, mixture, bar = mixture, mixture.without_surprises(), beating(link, median, epsilon)
+    surprises = (chances_above(whole, bar) - chances_above(mixture, bar)).relu()
+    # On a surface a surprise is a further peak, which many rows of the pool would count again.
+    # Among unrelated rows, each may be a surprise by itself.
+    each_row = (1 - _unrelatedness(whole, pool) * surprises).prod()
+    unsurprised = float(each_row.minimum(1 - surprises.max()))
     chances = chances_above(mixture, beating(link, low, epsilon))
     # Drawn in proportion to their chances, as the top ones may all be neighbours.
     keys = chances.log() + pool.new_tensor(random.gumbel(size=len(pool)))
@@ -57,3 +57,14 @@ def probability_best(
             rates = mixture.rate(given.at(X).draws(scores))
             sure += float((rates.amax(-1) - rates[:, 0] <= epsilon).sum())
     return unsurprised * sure / sum(counts)
+
+
+def _unrelatedness(mixture: Mixture, pool: Tensor) -> Tensor | float:
+    """From 1 if a finite set's columns say nothing of its untried rows, to 0 if they say all."""
+    if mixture.doubts is None or not mixture.doubts.tried.is_finite:
+        return 0.0
+    if len(untried := pool[~mixture.doubts.tried.find(pool)[0]]) < 2:
+        return 1.0
+    m, v = mixture.fitted.marginals(untried[:_CHUNK])
+    unexplained = v.mean() / (v.mean() + m.var())
+    return unexplained**4  # Columns that explain half of the variance make the rows a surface.
