@@ -60,8 +60,10 @@ def test_the_posterior_of_differences_agrees_with_mcmc():
     first, second = points(10, 1, seed=1), points(10, 1, seed=2)
     trials = torch.full((10,), 8.0).double()
     wins = (trials * (3 * (first - second)[:, 0]).sigmoid()).round()
-    specification = Duel().declare(default_specification((Number(),)))
-    specification = replace(specification.without(RunEffect), scale_spread=0.0, rival=(0.5,))
+    specification = Duel().declare(
+        default_specification((Number(),)), True, lambda: first.new_tensor([0.5])
+    )
+    specification = replace(specification.without(RunEffect), scale_spread=0.0)
     model = BernoulliGP.declared(specification, Points(first, {"against": second}), wins, trials)
     process, X = model.process(), torch.cat([first, second, first.new_tensor([[0.5]])])
     mean, K = process.prior.mean(Points(X)), process.prior.against(Points(X))(Points(X))

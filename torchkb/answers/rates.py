@@ -1,4 +1,4 @@
-"""The success rate at given settings, and at results that were held out."""
+"""The success rate at given settings, in given duels, and at results that were held out."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchkb.answers.posteriors import (
     plays_the_average,
+    process_in,
     stated_mixture,
 )
 from torchkb.domains import Setting
@@ -62,3 +63,17 @@ def cross_validate(engine: Engine, folds: int, order: Sequence[int]) -> Tensor:
 def assign_folds(count: int, folds: int) -> np.ndarray:
     """Each result's fold. They are drawn, since every k-th row of a grid may be of one level."""
     return np.random.default_rng(0).permutation(count) % folds
+
+
+@torch.no_grad()
+def duel_log_odds(engine: Engine, duels: Sequence[Setting]) -> tuple[Tensor, Tensor]:
+    """The mean and variance (`n`) of the log odds that each setting does better than its rival."""
+    sides = engine.eligible.encode([side for duel in duels for side in duel.sides])
+    pairs, groups = sides.unflatten(0, (-1, 2)), dict[tuple[Any, ...], list[int]]()
+    for place, duel in enumerate(duels):
+        groups.setdefault(tuple(duel.context.items()), []).append(place)
+    (mean, variance), signs = sides.new_empty(2, len(duels)), sides.new_tensor([1, -1])
+    for context, places in groups.items():
+        m, covariance = process_in(engine, dict(context)).joint(pairs[places])
+        mean[places], variance[places] = m @ signs, covariance @ signs @ signs
+    return mean, variance.clamp(min=1e-12)

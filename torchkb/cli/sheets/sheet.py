@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -179,6 +180,17 @@ def _text(path: Path, encoding: str) -> str:
         ) from None
 
 
+@contextmanager
+def _fields_of_any_size() -> Iterator[None]:
+    """The csv module has one limit for the whole process, so it is put back."""
+    limit = csv.field_size_limit(2**31 - 1)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(limit)
+
+
+@_fields_of_any_size()
 def _text_grid(path: Path, text: str, options: Options) -> tuple[Grid, str]:
     """The rows, and the separator: the one that gives the widest header."""
 
@@ -191,7 +203,6 @@ def _text_grid(path: Path, text: str, options: Options) -> tuple[Grid, str]:
         top = [*islice(reader(sep), header_row.TOP)]
         return header_row.header_width(top, options), sum(map(header_row.width, top))
 
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     sep = options.sep or max(_SEPARATORS, key=widths)
     if not widths(sep)[0]:
         raise header_row.no_header(path, reader(sep), options)

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from torchkb.answers import head_to_head
+from torchkb.answers.rates import duel_log_odds
 from torchkb.cli.formatting import interval
 from torchkb.study import Study
 
@@ -27,7 +27,7 @@ def log_odds(
         check(first)._replace(context=context, against=check(second))
         for (first, second), context in zip(pairs, contexts or [{}] * len(pairs), strict=True)
     ]
-    return head_to_head.log_odds(engine, duels)
+    return duel_log_odds(engine, duels)
 
 
 def scores(
