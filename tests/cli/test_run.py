@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from torchkb import Study
+from torchkb import Duel, Integer, Study
 from torchkb.cli.commands import program
 from torchkb.cli.commands.program import Crash, Program, Unreadable, read_result, read_values
 
@@ -45,6 +45,13 @@ def test_a_run_resumes_and_ends_with_its_gain(torchkb, script):
     assert 45 < float(re.search(r"gain is (\S+) percentage", ended.out)[1]) < 70  # truly 60
     seeds = Path("seeds").read_text().split()
     assert len(seeds) == len({*seeds}) == 20
+
+
+def test_a_file_of_duels_is_refused_and_left_as_it_is(torchkb, script):
+    script("echo yes")
+    Study({"x": Integer(0, 20)}, start={"x": 2}, outcome=Duel(), storage="a.db")
+    assert "a duel has none" in torchkb(f"{RUN} --budget 2 -- ./p.sh {{x}}", fails=True).err
+    assert not Study(storage="a.db").history
 
 
 def test_calls_run_at_once(torchkb, script):

@@ -117,7 +117,9 @@ def tune(
 
 def _stored_outcome(study: Study, at_least: float | None, at_most: float | None) -> Measured | None:
     """A file keeps its kind of outcome. Limits that are given again must be its own."""
-    limits = study_summary.header_of(study).outcome.limits
+    outcome = study_summary.header_of(study).outcome
+    outcome.require_own_rate("`torchkb run` measures")
+    limits = outcome.limits
     if (stored := measured(*limits)) and (at_least, at_most) not in (NO_LIMITS, limits):
         raise ValueError(
             f"In that file, {limits_in_words(*limits)}. For other limits, use another file."
