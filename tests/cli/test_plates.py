@@ -89,10 +89,12 @@ def test_signs_as_levels_match_when_a_csv_plate_comes_back_as_xlsx(torchkb):
 )
 def test_a_label_that_xlsx_cannot_hold_is_refused_and_csv_keeps_it(torchkb, label, cause):
     Path("a.csv").write_text(f"x,success\nb,1\nc,0\n{label},\n", "utf-8")
+    limit = csv.field_size_limit()
     assert cause in torchkb("next a.csv -o b.xlsx", fails=True).err
     assert not Path("b.xlsx").exists()
     torchkb("next a.csv -o b.csv")
-    assert column("b.csv") == [label]
+    assert Path("b.csv").read_text("utf-8").splitlines()[1].split(",")[0] == label
+    assert csv.field_size_limit() == limit
 
 
 def test_a_terminal_that_lacks_a_letter_stops_nothing(torchkb, monkeypatch):
