@@ -53,12 +53,11 @@ def merit(mixture: Mixture, allowance: Tensor | float = 0.0) -> Callable[[Tensor
         partial(_bound_at_tried, mixture), mixture.fitted.train_X.double(), _CONTENDERS
     )
     supported = predict(mixture, tried, 0.95).upper.amax(-1, keepdim=True)
-    known = rounded_keys(mixture.fitted.train_X).sort().values
 
     def score(X: Tensor) -> Tensor:
         mean, lower, upper, _ = predict(mixture, X.double(), 0.95)
         is_speculative = (lower < supported) & (supported < mean)
-        extra = allowance * (upper - lower) * ~is_among(rounded_keys(X), known)
+        extra = allowance * (upper - lower) * ~_is_tried(mixture, X)
         return lower + extra - is_speculative.to(lower)
 
     return score
@@ -180,8 +179,12 @@ def _box_contenders(
 
 
 def _best_tried(mixture: Mixture, pool: Tensor, count: int, filler: Tensor) -> Tensor:
-    is_tried = is_among(rounded_keys(pool), rounded_keys(mixture.fitted.train_X).sort().values)
-    return _best_of(partial(_bound_at_tried, mixture), _selected(pool, is_tried, filler), count)
+    tried = _selected(pool, _is_tried(mixture, pool), filler)
+    return _best_of(partial(_bound_at_tried, mixture), tried, count)
+
+
+def _is_tried(mixture: Mixture, X: Tensor) -> Tensor:
+    return is_among(rounded_keys(X), rounded_keys(mixture.fitted.train_X).sort().values)
 
 
 def _best_of(score: Callable[[Tensor], Tensor], points: Tensor, count: int) -> Tensor:

@@ -31,18 +31,19 @@ def probability_best(
         return 1.0
     mixture = mixture.steady()
     link, own = mixture.fitted.link, mixture.at(leader[None])
-    low, median = own.quantiles(leader.new_tensor([-3.0, 0.0])).T
 
-    def chances_above(mixture: Mixture, bar: Tensor) -> Tensor:
-        return torch.cat([mixture.at(chunk).above(bar) for chunk in pool.split(_CHUNK)])
+    def chances_above(mixture: Mixture, bars: Tensor) -> Tensor:
+        return torch.cat([mixture.at(chunk).above(bars) for chunk in pool.split(_CHUNK)], -1)
 
-    whole, mixture, bar = mixture, mixture.without_surprises(), beating(link, median, epsilon)
-    surprises = (chances_above(whole, bar) - chances_above(mixture, bar)).relu()
+    whole, mixture = mixture, mixture.without_surprises()
+    # What a rival must exceed, if the leader's latent is low and if it is at its median.
+    bars = beating(link, own.quantiles(leader.new_tensor([-3.0, 0.0])).T, epsilon)
+    chances, of_beating_the_median = chances_above(mixture, bars)
+    surprises = (chances_above(whole, bars[1]) - of_beating_the_median).relu()
     # On a surface a surprise is a further peak, which many rows of the pool would count again.
     # Among unrelated rows, each may be a surprise by itself.
     each_row = (1 - _unrelatedness(whole, pool) * surprises).prod()
     unsurprised = float(each_row.minimum(1 - surprises.max()))
-    chances = chances_above(mixture, beating(link, low, epsilon))
     # Drawn in proportion to their chances, as the top ones may all be neighbours.
     keys = chances.log() + pool.new_tensor(random.gumbel(size=len(pool)))
     rivals = keys.topk(min(most_rivals, int((chances > _NEGLIGIBLE).sum()))).indices
