@@ -5,7 +5,6 @@ leader are far worse than it, the peak is narrower, and the ranges are replaced 
 a trust region (Eriksson et al. 2019), but a function of the results alone and not of their order.
 """
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -46,14 +45,17 @@ def find_candidate(
 ) -> Candidate:
     """The window for a fit to try. `solved` gives the posterior of some rows under a window.
 
-    The window's odds are 0 if nothing has succeeded, or if the ELBO already favours the whole box.
+    A window could have been drawn around any tried setting, and it is drawn around the luckiest. So
+    it gets only the share of the `odds` that its settings are of all. It gets none if nothing has
+    succeeded, or if the ELBO already favours the whole box.
     """
     whole = process = solved(layout.whole, rows)
     for _ in range(_ROUNDS):
         window, is_narrow = _around_leader(process, layout)
         process = solved(window, process.rows)
-    log_odds = math.log(odds) + _NARROW_WINDOW_LOG_ODDS * is_narrow.double()
-    _, successes, trials = rows.results()
+    X, successes, trials = rows.results()
+    share = _share_inside(window, Points(X), trials > 0, layout)
+    log_odds = (odds * share).log() + _NARROW_WINDOW_LOG_ODDS * is_narrow.double()
     wanted = successes if layout.peaks.sum() > 0 else trials - successes
     is_promising = (process.q.elbo + log_odds > whole.q.elbo) & wanted.any(-1)
     return Candidate(window, log_odds.where(is_promising, -torch.inf))
@@ -77,6 +79,14 @@ def _around_leader(process: SparseProcess, layout: Layout) -> tuple[Tensor, Tens
     window = torch.cat([leader - reach, leader, leader + reach], -2)
     window = window.where(layout.is_periodic, window.clamp(0, 1))
     return window.where(is_peaked, layout.whole), ~is_good[..., 0, 0]
+
+
+def _share_inside(window: Tensor, points: Points, is_tried: Tensor, layout: Layout) -> Tensor:
+    """`batch`: the share of the tried ones of `batch x n` points, counting at least one."""
+    low, centre, high = window.split(1, -2)
+    offsets = layout.offsets(layout.scaled(points).clamp(0, 1), centre) * layout.active(points)
+    is_inside = ((low - centre <= offsets) & (offsets <= high - centre)).all(-1) & is_tried
+    return is_inside.sum(-1).clamp(min=1).double() / is_tried.sum(-1).clamp(min=1)
 
 
 def _surplus_of_trials(process: SparseProcess, layout: Layout) -> tuple[Points, Tensor, Tensor]:
