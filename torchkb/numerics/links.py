@@ -138,9 +138,9 @@ class Logit(SymmetricLink):
         Returns the nodes, the weights and the log of the factor in front.
         """
         k = torch.where(m + v > 0, -m / v, 1.0).detach()
-        g, weights = gaussian_rule(m + k * v, v)
+        g, weights = gaussian_rule(m.addcmul(k, v), v)
         g = g.clamp(-300, 300)  # beyond, the tilted integrand is flat but its factors overflow
-        return g, weights * (g * -k.unsqueeze(-1)).exp_(), k * (m + k * v / 2)
+        return g, weights * (g * -k.unsqueeze(-1)).exp_(), k * m.addcmul(k, v, value=0.5)
 
     @staticmethod
     def _rate_and_information(g: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
@@ -225,7 +225,7 @@ def mean_function(name: str) -> Link | Identity:
 
 def _downward(m: Tensor) -> Tensor:
     """The sign that makes m non-positive. Unlike |m|, it keeps the gradient at 0."""
-    return 1 - 2 * (m > 0).to(m.dtype)
+    return torch.rsub((m > 0).to(m.dtype), 1, alpha=2)
 
 
 def _hazard(g: Tensor) -> Tensor:

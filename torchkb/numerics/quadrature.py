@@ -20,10 +20,10 @@ def gaussian_rule(mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
         # Any such rule integrates a standard normal z, so a narrow one borrows a wider's nodes.
         centre, width = mean / _BEND, deviation.clamp(min=0.1) / _BEND
         steps = torch.linspace(0, 1, _NODES, dtype=mean.dtype, device=mean.device)
-        first, last = torch.asinh(centre - _REACH * width), torch.asinh(centre + _REACH * width)
-        rising = torch.addcmul(first, last - first, steps).exp_()
+        first, last = (centre.add(width, alpha=end).asinh_() for end in (-_REACH, _REACH))
+        rising = torch.lerp(first, last, steps).exp_()
         falling = rising.reciprocal()
-        z = (rising - falling).sub_(2 * centre).div_(2 * width)
+        z = (rising - falling).sub_(centre, alpha=2).div_(2 * width)
         weights = z.square().mul_(-0.5).exp_().mul_(rising.add_(falling))
         weights /= weights.sum(-1, keepdim=True)
     return torch.addcmul(mean, deviation, z), weights
