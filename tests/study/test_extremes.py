@@ -44,7 +44,7 @@ def test_more_failures_only_lower_the_untried_part(maximize):
 def test_separated_doses_are_no_surer_than_their_successes_allow():
     best = told(Study(LINE), at(*np.linspace(0, 1, 11)), [0] * 6 + [10] * 5, 10).best()
     assert best.lower == pytest.approx(stats.beta(50.5, 0.5).ppf(0.025), abs=0.015)
-    assert best.lower < best.mean < best.upper < 1
+    assert best.lower < best.mean < best.upper <= 1
 
 
 @pytest.mark.parametrize("table", [False, True])

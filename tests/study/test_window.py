@@ -7,6 +7,7 @@ import torch
 from scipy.special import expit
 from torch.testing import assert_close
 
+from benchmarks.problems.boxes import Coin, draw_problem, draw_start
 from torchkb import BernoulliGP, Choice, Linear, Real, Study
 
 NAMES = [*"abcdef"]
@@ -133,3 +134,19 @@ def test_a_search_in_a_window_resumes_exactly(tmp_path):
         resumed.optimize(objective, budget, trials=10, progress=False)
     assert resumed.history == unbroken.history
     assert resumed._synced.engine().tracker.window is not None
+
+
+@pytest.mark.parametrize("seed", [3, 7])
+def test_the_luckiest_run_of_a_factorial_design_is_not_taken_for_a_narrow_peak(seed):
+    """Each run is far from all others. A window around one would put the answer 70 Elo back."""
+    problem, names = draw_problem("engine12", seed), [f"x{i}" for i in range(12)]
+    start, coin = draw_start(problem, seed), Coin(problem, seed)
+
+    def named(x):
+        return dict(zip(names, x.tolist(), strict=True))
+
+    study = Study(dict.fromkeys(names, Real(0, 1)), start=named(start), seed=seed)
+    steps = np.random.default_rng(seed).choice([-1, 1], (100, 1, 12)) * [[0.4], [-0.4]]
+    for x in (start + steps.reshape(-1, 12)).clip(0, 1):
+        study.tell(named(x), successes=coin.play(x), trials=coin.trials)
+    assert problem.rate(np.array([*study.best().params.values()])) >= problem.rate(start) - 0.005
