@@ -8,7 +8,7 @@ from typing import NamedTuple
 class Program(NamedTuple):
     """`value(params, seed)` is one trial, which succeeds if it gives `threshold` or more.
 
-    A search has `budget` trials in all, and a study runs `trials` of them at each setting. A
+    A search has `budget` trials in all. To run several at each setting is to run `trials`. A
     peer is given `worst` in place of any lower value, as its users would do against outliers.
     """
 

@@ -2,7 +2,7 @@
 
 A method is a name with options, such as "klucb+values". With "values" it sees each trial's number,
 and else only the yes or no. It begins at the program's start, if there is one, unless it is "cold".
-A study that is "single" moves after every trial, as SPSA and CMA-ES do.
+A study moves after every trial, as SPSA and CMA-ES do, unless it runs "several" at each setting.
 """
 
 import numpy as np
@@ -49,7 +49,7 @@ def run(program, method, seed, reach=None, fresh=FRESH):
     else:
         outcome = Measured(at_least=program.threshold) if has_values else None
         study = Study(program.space, seed=seed, acquisition=name, start=start, outcome=outcome)
-        each = 1 if "single" in options else program.trials
+        each = program.trials if "several" in options else 1
 
         def objective(setting):
             values = [trials(setting) for _ in range(each)]

@@ -79,9 +79,9 @@ HEURISTICS = {
 }
 # For each suite of programs: the method, and the programs.
 ON_PROGRAMS = {
-    "programs": ("klucb", ["hopper", "mlp", "beats", "evolution"]),
-    "narrow": ("klucb", ["lander", "othello"]),
-    "values": ("klucb+values", ["hopper", "mlp"]),
+    "programs": ("klucb+several", ["hopper", "mlp", "beats", "evolution"]),
+    "narrow": ("klucb+several", ["lander", "othello"]),
+    "values": ("klucb+values+several", ["hopper", "mlp"]),
 }
 TABLES = {"long-tailed": 24, "exception": 24, "rough": 12, "needle": 16, "rare": 16}
 

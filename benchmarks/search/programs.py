@@ -1,7 +1,7 @@
 """Study beside other optimisers, on third-party programs. It needs the `programs` extra.
 
     python -m benchmarks.search.programs [--methods klucb cma+values] [--programs lander]
-        [--seeds 100:108]
+        [--seeds 100:116]
 
 A peer's reach is the best of three for each program, on other seeds. Runs go seed by seed and are
 kept, so an interrupted benchmark resumes. `--report` runs no more, and prints what is kept.
@@ -19,8 +19,8 @@ from benchmarks.harness import hardware, result_path, resumed, seed_range, table
 from benchmarks.real import PROGRAMS
 from benchmarks.real.runs import FRESH, PEERS, fresh_rate, run
 
-METHODS = ["klucb", "challenger", "spsa"]
-METHODS += ["klucb+values", "spsa+values", "cma+values", "tpe+values"]
+METHODS = ["klucb", "klucb+several", "spsa"]
+METHODS += ["klucb+values+several", "spsa+values", "cma+values", "tpe+values"]
 REACHES, TUNING_SEEDS, TUNING_FRESH = (0.04, 0.1, 0.25), range(2), 100
 _THEIRS = ["benchmarks.real"]  # A peer is not run again when the library changes.
 
@@ -93,7 +93,7 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--methods", nargs="+", default=METHODS)
     parser.add_argument("--programs", nargs="+", choices=[*PROGRAMS], default=[*PROGRAMS])
-    parser.add_argument("--seeds", type=seed_range, default="100:108", metavar="FIRST:END")
+    parser.add_argument("--seeds", type=seed_range, default="100:116", metavar="FIRST:END")
     parser.add_argument("--report", action="store_true")
     options = parser.parse_args(arguments)
     runs = {pair: [] for pair in product(options.programs, options.methods)}
